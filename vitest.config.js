@@ -1,0 +1,42 @@
+import { cloudflareTest } from "@cloudflare/vitest-pool-workers";
+import { defineConfig } from "vitest/config";
+
+const sqlite = (className) => ({ className, useSQLite: true });
+
+// A test's suffix says where it runs: inside workerd, or in Node, where it may start workerd itself.
+const inNode = (name, include, exclude = []) => ({
+  extends: true,
+  test: { name, include, exclude },
+});
+
+export default defineConfig({
+  test: {
+    testTimeout: 60_000,
+    hookTimeout: 60_000,
+    env: { WRANGLER_SEND_METRICS: "false", CLOUDFLARE_CF_FETCH_ENABLED: "false" },
+    projects: [
+      {
+        extends: true,
+        plugins: [
+          cloudflareTest({
+            main: "test/support/worker.js",
+            miniflare: {
+              compatibilityDate: "2026-04-01",
+              compatibilityFlags: ["enable_request_signal"],
+              durableObjects: { LIMITER: sqlite("LimiterObject"), STATS: sqlite("StatsObject") },
+            },
+          }),
+        ],
+        test: { name: "workerd", include: ["test/**/*.workerd.test.js"] },
+      },
+      inNode(
+        "node",
+        ["test/**/*.test.js"],
+        ["**/*.{workerd,browser}.test.js", "test/{package,conformance}/**"],
+      ),
+      inNode("browser", ["test/**/*.browser.test.js"]),
+      inNode("package", ["test/package/*.test.js"]),
+      inNode("conformance", ["test/conformance/*.test.js"]),
+    ],
+  },
+});
