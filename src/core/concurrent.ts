@@ -1,0 +1,59 @@
+// Slots, each held until it is given back or its lease runs out. `periodMs` is the lease.
+
+import { MAX_ITEMISED_COUNT } from "./bounds.js";
+import { parseWhole } from "./fields.js";
+import type { BaseLimit, Kind } from "./kind.js";
+import { parseDuration } from "./notation.js";
+
+export interface ConcurrentLimit extends BaseLimit {
+  readonly kind: "concurrent";
+}
+
+type Slot = readonly [ticket: number | null, until: number];
+
+/** Soonest to run out first. */
+export type ConcurrentState = readonly Slot[];
+
+function withSlot(slots: ConcurrentState, slot: Slot): ConcurrentState {
+  return slots.toSpliced(slots.findLastIndex(([, until]) => until <= slot[1]) + 1, 0, slot);
+}
+
+export const concurrent: Kind<ConcurrentLimit, ConcurrentState> = {
+  queues: false,
+  holdsSlots: true,
+  marginShare: 0,
+  unused: [],
+
+  used: (slots) => slots.length,
+
+  readyAt: (slots, limit, amount) => slots[slots.length + amount - limit.capacity - 1]?.[1] ?? 0,
+
+  charge: (slots, limit, { turn, ticket }) => withSlot(slots, [ticket, turn + limit.periodMs]),
+
+  settle(slots, _limit, ticket) {
+    const index = slots.findIndex(([id]) => id === ticket);
+    return index < 0 ? slots : slots.toSpliced(index, 1);
+  },
+
+  // A lease that ran out is gone for good, because its slot may be someone else's by now.
+  renew(slots, limit, ticket, now) {
+    const index = slots.findIndex(([id, until]) => id === ticket && until < now + limit.periodMs);
+    return index < 0 ? slots : withSlot(slots.toSpliced(index, 1), [ticket, now + limit.periodMs]);
+  },
+
+  advance(slots, _limit, now) {
+    const [first] = slots;
+    return first && first[1] <= now ? slots.filter(([, until]) => until > now) : slots;
+  },
+
+  adopt: (slots) => slots,
+
+  fields: ["concurrent", "lease"],
+  parse(fields, field, unit) {
+    const count = parseWhole(fields.concurrent, `${field}.concurrent`, 1, MAX_ITEMISED_COUNT);
+    const periodMs = parseDuration(fields.lease ?? "60s", `${field}.lease`);
+    // The lease is no part of the name, so that changing it keeps the slots in use.
+    const name = `concurrent-${unit}`;
+    return { kind: "concurrent", name, unit, capacity: count, count, periodMs };
+  },
+};

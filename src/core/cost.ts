@@ -1,0 +1,49 @@
+import { MAX_AMOUNT } from "./bounds.js";
+import { ConfigError, show, suggest } from "./errors.js";
+import { childField, isTable, parseWhole } from "./fields.js";
+import { holdsSlots, type Limit } from "./kinds.js";
+import { everyLimit, type Terms } from "./terms.js";
+
+/** Whole numbers by unit. A unit that is left out costs its default. */
+export type Amounts = Readonly<Record<string, number>>;
+
+export function defaultAmount(unit: string): number {
+  return unit === "requests" ? 1 : 0;
+}
+
+export function amountIn(cost: Amounts, unit: string): number {
+  return cost[unit] ?? defaultAmount(unit);
+}
+
+/** What a call of this cost takes from one limit. */
+export function amountFor(cost: Amounts, limit: Limit): number {
+  return holdsSlots(limit) ? 1 : amountIn(cost, limit.unit);
+}
+
+export function unitsOf(terms: Terms): string[] {
+  const costed = everyLimit(terms).filter((limit) => !holdsSlots(limit));
+  return costed.length > 0 ? [...new Set(costed.map(({ unit }) => unit))] : ["requests"];
+}
+
+export function checkUnit(unit: string, field: string, units: readonly string[]): void {
+  if (unit === "requests" || units.includes(unit)) return;
+  throw new ConfigError(field, `no limit or plan counts ${show(unit)}. ${suggest(unit, units)}`);
+}
+
+export function parseCost(value: unknown, field: string, units: readonly string[]): Amounts {
+  if (value === undefined) return {};
+  if (!isTable(value)) {
+    const amount = parseWhole(value, field, 0, MAX_AMOUNT);
+    const [unit = "requests", otherUnit] = units;
+    if (otherUnit === undefined) return { [unit]: amount };
+    const fix = `Name the unit, as in { ${otherUnit}: ${amount} }.`;
+    throw new ConfigError(field, `${amount} could be ${units.join(" or ")}. ${fix}`);
+  }
+  const cost: Record<string, number> = {};
+  for (const [unit, amount] of Object.entries(value)) {
+    const unitField = childField(field, unit);
+    checkUnit(unit, unitField, units);
+    if (amount !== undefined) cost[unit] = parseWhole(amount, unitField, 0, MAX_AMOUNT);
+  }
+  return cost;
+}

@@ -1,0 +1,134 @@
+// Reads durations ("15 min") and counts per period ("100/min") as people type them.
+
+import { MAX_AMOUNT, MAX_DURATION_MS } from "./bounds.js";
+import { ConfigError, show, suggest } from "./errors.js";
+
+const SPELLINGS = [
+  [1, ["ms", "msec", "millisecond", "milliseconds"]],
+  [1000, ["s", "sec", "secs", "second", "seconds"]],
+  [60_000, ["min", "m", "mins", "minute", "minutes"]],
+  [3_600_000, ["h", "hr", "hrs", "hour", "hours"]],
+  [86_400_000, ["day", "d", "days"]],
+  [604_800_000, ["week", "w", "wk", "weeks"]],
+] as const;
+
+export type TimeUnit = (typeof SPELLINGS)[number][1][number];
+
+const MS_BY_UNIT = new Map<string, number>(
+  SPELLINGS.flatMap(([ms, words]) => words.map((word) => [word, ms] as const)),
+);
+const MAX_TEXT_LENGTH = 64;
+
+/** An exact decimal, in lowest terms. */
+interface Fraction {
+  numerator: bigint;
+  denominator: bigint;
+}
+
+/** Throws, saying what is wrong with the text being read. */
+type Reject = (problem: string) => never;
+
+export function rejecter(value: unknown, field: string): Reject {
+  return (problem) => {
+    throw new ConfigError(field, `${show(value)} ${problem}`);
+  };
+}
+
+export function greatestCommonDivisor(a: bigint, b: bigint): bigint {
+  return b === 0n ? a : greatestCommonDivisor(b, a % b);
+}
+
+export function parseDuration(
+  value: unknown,
+  field: string,
+  { leastMs = 1, mostMs = MAX_DURATION_MS } = {},
+): number {
+  const reject: Reject = rejecter(value, field);
+  if (value === undefined) throw new ConfigError(field, 'is missing. Give one such as "30s".');
+  const text = tidy(value);
+  if (!/^[\d.]/.test(text)) {
+    reject('is not a duration. Write a number and a unit, such as "30s" or "15min".');
+  }
+  const ms = readSpan(text, reject, "unit");
+  if (ms < leastMs || ms > mostMs) {
+    reject(`is out of range. Use ${formatDuration(leastMs)} to ${formatDuration(mostMs)}.`);
+  }
+  return ms;
+}
+
+/** Splits "100/min" or "100 per minute" into its count and the text of its period. */
+export function splitRatio(value: unknown, reject: Reject): { count: Fraction; period: string } {
+  const parts = /^(\S+?) ?(?:r|reqs?|requests?)?(?: ?\/ ?| per )(.+)$/.exec(tidy(value));
+  if (!parts?.[1] || !parts[2]) {
+    reject('is not a count per period. Write it like "100/min" or "5/15min".');
+  }
+  const count = readNumber(parts[1], reject);
+  if (count.numerator === 0n) reject("allows nothing. Use a count above 0.");
+  if (count.numerator > BigInt(MAX_AMOUNT) * count.denominator) {
+    reject("has too large a count. Use at most 1_000_000_000_000.");
+  }
+  return { count, period: parts[2] };
+}
+
+export function readPeriod(text: string, reject: Reject): number {
+  const ms = readSpan(text, reject, "period");
+  if (ms < 1 || ms > MAX_DURATION_MS) reject("has a period out of range. Use 1ms to 366 days.");
+  return ms;
+}
+
+export function wholeCount(count: Fraction, most: number, reject: Reject): number {
+  if (count.denominator !== 1n) reject('has a fractional count. Use a whole one, or a "rate".');
+  if (count.numerator > most) {
+    reject(`counts past ${most.toLocaleString("en")}. Use a smaller count, or a "rate".`);
+  }
+  return Number(count.numerator);
+}
+
+/** In the largest unit that divides it. */
+export function formatDuration(ms: number): string {
+  const [size, [unit]] =
+    SPELLINGS.findLast(([size]) => ms >= size && ms % size === 0) ?? SPELLINGS[0];
+  const amount = ms / size;
+  return size < 86_400_000 ? `${amount}${unit}` : `${amount} ${unit}${amount === 1 ? "" : "s"}`;
+}
+
+/** The period's part of a default limit name. State is stored under it, so it must never change. */
+export function periodLabel(ms: number): string {
+  return ms % 1000 === 0 ? `${ms / 1000}s` : `${ms}ms`;
+}
+
+function tidy(value: unknown): string {
+  if (typeof value !== "string" || value.length > MAX_TEXT_LENGTH) return "";
+  return value.trim().toLowerCase().replace(/\s+/g, " ");
+}
+
+function readSpan(text: string, reject: Reject, noun: "period" | "unit"): number {
+  const [, digits = "", word = ""] = /^([\d._,]*) ?(.*)$/.exec(text) ?? [];
+  if (word === "") reject(`has no unit. Add one, such as "${digits}s" or "${digits}min".`);
+  if (/^(mo|months?|y|years?)$/.test(word)) {
+    const fix = noun === "period" ? ', or follow the calendar with { quota = "1000/month" }' : "";
+    reject(`has a ${noun} of no fixed length. Count in days, as in "30d"${fix}.`);
+  }
+  const unitMs = MS_BY_UNIT.get(word);
+  if (unitMs === undefined) {
+    const fix = suggest(word, ["ms", "s", "sec", "min", "minute", "h", "hour", "day", "week"]);
+    reject(`has an unknown ${noun} ${show(word)}. ${fix}`);
+  }
+  const { numerator, denominator } = readNumber(digits || "1", reject);
+  const scaledMs = numerator * BigInt(unitMs);
+  if (scaledMs % denominator !== 0n) reject("is finer than a millisecond. Round it to one.");
+  return Number(scaledMs / denominator);
+}
+
+function readNumber(text: string, reject: Reject): Fraction {
+  if (/\d,\d/.test(text)) {
+    reject('is ambiguous: a comma can mark thousands or decimals. Write "1_000" or "1.5".');
+  }
+  const parts = /^(?=\.?\d)(\d+(?:_\d+)*)?(?:\.(\d+))?$/.exec(text);
+  if (!parts) reject(`has ${show(text)} where a number belongs. Write it like 100, 0.5 or 10_000.`);
+  const [, whole = "", decimals = ""] = parts;
+  const numerator = BigInt(whole.replaceAll("_", "") + decimals);
+  const denominator = 10n ** BigInt(decimals.length);
+  const divisor = greatestCommonDivisor(numerator, denominator);
+  return { numerator: numerator / divisor, denominator: denominator / divisor };
+}

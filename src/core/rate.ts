@@ -1,0 +1,119 @@
+// GCRA, in integers. Time is counted in ticks of 1/count ms, so that one unit takes exactly
+// `periodMs` ticks to refill. Each charge books the next free stretch of that timeline, and the
+// theoretical arrival time (TAT) is where the booked stretches end. A charge fits if its stretch
+// would end within one burst of now.
+
+import { END_OF_TIME, MAX_AMOUNT, MAX_OPEN_CHARGES } from "./bounds.js";
+import { parseWhole } from "./fields.js";
+import type { BaseLimit, Kind } from "./kind.js";
+import { periodLabel, readPeriod, rejecter, splitRatio } from "./notation.js";
+
+export interface RateLimit extends BaseLimit {
+  readonly kind: "rate";
+}
+
+type OpenCharge = readonly [ticket: number, amount: number, end: bigint];
+
+export interface RateState {
+  /** Where the last final charge ends. */
+  readonly tat: bigint;
+  /** Charges that may yet be refunded, oldest first. */
+  readonly open: readonly OpenCharge[];
+}
+
+const earlier = (a: bigint, b: bigint) => (a < b ? a : b);
+const later = (a: bigint, b: bigint) => (a > b ? a : b);
+const divideUp = (a: bigint, b: bigint) => (a + b - 1n) / b;
+const tickAt = (limit: RateLimit, ms: number) => BigInt(ms) * BigInt(limit.count);
+const ticksFor = (limit: RateLimit, amount: number) => BigInt(amount) * BigInt(limit.periodMs);
+const arrival = ({ tat, open }: RateState) => later(tat, open.at(-1)?.[2] ?? tat);
+
+export const rate: Kind<RateLimit, RateState> = {
+  queues: true,
+  holdsSlots: false,
+  marginShare: 1 / 10,
+  unused: { tat: 0n, open: [] },
+
+  used(state, limit, now) {
+    const ahead = arrival(state) - tickAt(limit, now);
+    return ahead > 0n ? Number(divideUp(ahead, BigInt(limit.periodMs))) : 0;
+  },
+
+  readyAt(state, limit, amount) {
+    const readyTick = arrival(state) - ticksFor(limit, limit.capacity - amount);
+    return Math.min(Number(divideUp(readyTick, BigInt(limit.count))), END_OF_TIME);
+  },
+
+  charge(state, limit, { amount, turn, ticket }) {
+    const end = later(arrival(state), tickAt(limit, turn)) + ticksFor(limit, amount);
+    if (ticket === null) return { tat: end, open: state.open };
+    const open: OpenCharge[] = [...state.open, [ticket, amount, end]];
+    const madeFinal = open.length > MAX_OPEN_CHARGES ? open.shift() : undefined;
+    return { tat: later(state.tat, madeFinal?.[2] ?? 0n), open };
+  },
+
+  // A refund shortens the charge's own stretch, and the stretches behind it close up. They may not
+  // move into time that has passed, nor ahead of a turn handed out: either would mint capacity.
+  settle(state, limit, ticket, kept, { lastTurn }) {
+    const charge = state.open.find(([id]) => id === ticket);
+    if (!charge) return state;
+    const [, amount, end] = charge;
+    const refund = ticksFor(limit, Math.max(0, amount - kept));
+    const unspent = later(0n, end - tickAt(limit, lastTurn));
+    const shift = earlier(refund, unspent);
+    const closeUp = (tick: bigint) => (tick > end ? tick - shift : tick);
+    return {
+      tat: later(closeUp(state.tat), kept > 0 ? end - refund : 0n),
+      open: state.open
+        .filter((other) => other !== charge)
+        .map(([id, size, otherEnd]) => [id, size, closeUp(otherEnd)]),
+    };
+  },
+
+  advance(state, limit, now) {
+    const [oldest] = state.open;
+    if (!oldest) return state;
+    const nowTick = tickAt(limit, now);
+    if (oldest[2] > nowTick) return state;
+    return { tat: state.tat, open: state.open.filter(([, , end]) => end > nowTick) };
+  },
+
+  // Stretches keep their place in time up to the last turn, and their size in units after it.
+  adopt(state, from, to, { now, lastTurn }) {
+    if (from.count === to.count && from.periodMs === to.periodMs) return state;
+    const pivot = tickAt(from, lastTurn);
+    const convert = (tick: bigint) =>
+      tick > pivot
+        ? tickAt(to, lastTurn) +
+          divideUp((tick - pivot) * BigInt(to.periodMs), BigInt(from.periodMs))
+        : divideUp(tick * BigInt(to.count), BigInt(from.count));
+    // Queued charges now span two scales, so what is left of one cannot be told.
+    if (lastTurn > now) return { tat: convert(arrival(state)), open: [] };
+    return {
+      tat: convert(state.tat),
+      open: state.open.map(([ticket, amount, end]) => [ticket, amount, convert(end)]),
+    };
+  },
+
+  fields: ["rate", "burst", "unit"],
+  parse(fields, field, unit) {
+    const reject = rejecter(fields.rate, field);
+    const { count, period } = splitRatio(fields.rate, reject);
+    const writtenMs = readPeriod(period, reject);
+    const limit: RateLimit = {
+      kind: "rate",
+      name: `rate-${unit}-${periodLabel(writtenMs)}`,
+      unit,
+      capacity:
+        fields.burst === undefined
+          ? Math.max(1, Number(count.numerator / count.denominator))
+          : parseWhole(fields.burst, `${field}.burst`, 1, MAX_AMOUNT),
+      count: Number(count.numerator),
+      periodMs: writtenMs * Number(count.denominator),
+    };
+    if (!Number.isSafeInteger(limit.count) || !Number.isSafeInteger(limit.periodMs)) {
+      reject('has too many decimals to count exactly. Use a whole count, as in "1/3s".');
+    }
+    return limit;
+  },
+};

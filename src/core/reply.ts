@@ -1,0 +1,74 @@
+// Turns a verdict, and the ledger that it left, into what the caller is told.
+
+import type { LimitStatus, Reply } from "./call.js";
+import { type Amounts, amountFor } from "./cost.js";
+import { holdsSlots, kindOf, type Limit } from "./kinds.js";
+import { type InForce, type Ledger, stateOf } from "./ledger.js";
+import type { Verdict } from "./verdict.js";
+
+interface Standing {
+  readonly status: LimitStatus;
+  readonly waitMs: number;
+  readonly callsLeft: number;
+}
+
+export function replyTo(
+  verdict: Verdict,
+  ledger: Ledger,
+  { limits, plan }: InForce,
+  cost: Amounts,
+  clock: number,
+): Reply {
+  let tightest: Standing | undefined;
+  const statuses = limits.map((limit, index) => {
+    const waitMs = verdict.limitWaitsMs[index] ?? 0;
+    const status = statusOf(ledger, limit, waitMs > 0, clock);
+    const standing = { status, waitMs, callsLeft: callsLeft(limit, status.remaining, cost) };
+    if (!tightest || isTighter(standing, tightest)) tightest = standing;
+    return status;
+  });
+  const allowed = verdict.reason === "ok";
+  const turn = allowed ? verdict.turn : ledger.now;
+  return {
+    decision: {
+      allowed,
+      reason: verdict.reason,
+      retryAfterMs: verdict.waitMs === Infinity ? null : verdict.waitMs,
+      limit: tightest?.status.limit ?? null,
+      remaining: tightest?.status.remaining ?? null,
+      resetMs: tightest?.status.resetMs ?? 0,
+      limits: statuses,
+      plan,
+      degraded: false,
+    },
+    limits,
+    callsLeft: tightest?.callsLeft ?? Infinity,
+    delayMs: turn > ledger.now ? turn - clock : 0,
+    turn,
+    blockedUntil: ledger.blockedUntil,
+  };
+}
+
+function statusOf(ledger: Ledger, limit: Limit, exceeded: boolean, clock: number): LimitStatus {
+  const { name, unit, capacity } = limit;
+  const kind = kindOf(limit);
+  const state = stateOf(ledger, limit);
+  const remaining = Math.max(0, capacity - kind.used(state, limit, ledger.now));
+  const isWhole = remaining === capacity;
+  const resetMs = isWhole ? 0 : kind.readyAt(state, limit, capacity) - clock;
+  const nextMs = isWhole ? 0 : kind.readyAt(state, limit, remaining + 1) - clock;
+  return { name, unit, limit: capacity, remaining, resetMs, nextMs, exceeded };
+}
+
+/** Slots come back by themselves, so they rank last, behind even a limit that this call spares. */
+function callsLeft(limit: Limit, remaining: number, cost: Amounts): number {
+  if (holdsSlots(limit)) return Infinity;
+  const amount = amountFor(cost, limit);
+  return amount === 0 ? Number.MAX_VALUE : Math.floor(remaining / amount);
+}
+
+function isTighter(a: Standing, b: Standing): boolean {
+  if (a.waitMs !== b.waitMs) return a.waitMs > b.waitMs;
+  if (a.callsLeft !== b.callsLeft) return a.callsLeft < b.callsLeft;
+  return a.status.remaining < b.status.remaining;
+}

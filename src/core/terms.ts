@@ -1,0 +1,104 @@
+import { MAX_LIMITS, MAX_PLANS } from "./bounds.js";
+import { ConfigError, show } from "./errors.js";
+import { childField, isTable, parseEach, parseFields, parseName, toList } from "./fields.js";
+import { KINDS, type Limit } from "./kinds.js";
+import { parseDuration } from "./notation.js";
+
+/** What a limiter tells the object with every call, so that the object needs no configuration. */
+export interface Terms {
+  readonly limits: readonly Limit[];
+  readonly plans: Readonly<Record<string, readonly Limit[]>>;
+  /** 0 if a refusal begins no block. */
+  readonly blockForMs: number;
+}
+
+interface WrittenTerms {
+  readonly limits?: unknown;
+  readonly plans?: unknown;
+  readonly blockFor?: unknown;
+}
+
+const KIND_NAMES = Object.keys(KINDS) as (keyof typeof KINDS)[];
+const ALL_FIELDS = ["name", ...new Set(Object.values(KINDS).flatMap((kind) => kind.fields))];
+
+export function parseTerms({ limits, plans = {}, blockFor }: WrittenTerms, parent: string): Terms {
+  return {
+    limits: parseLimits(limits, childField(parent, "limits")),
+    plans: parsePlans(plans, childField(parent, "plans")),
+    blockForMs:
+      blockFor === undefined ? 0 : parseDuration(blockFor, childField(parent, "blockFor")),
+  };
+}
+
+/** A plan that the terms do not have is passed over. */
+export function knownPlan(terms: Terms, plan: unknown): string | undefined {
+  return typeof plan === "string" && Object.hasOwn(terms.plans, plan) ? plan : undefined;
+}
+
+/** The limits of every plan, and the default ones. */
+export function everyLimit(terms: Terms): Limit[] {
+  return [terms.limits, ...Object.values(terms.plans)].flat();
+}
+
+export function parseLimits(value: unknown, field: string): Limit[] {
+  if (value === undefined) {
+    throw new ConfigError(field, 'is missing. Give one such as "100/min", or [] for no limit.');
+  }
+  const { length } = toList(value);
+  if (length > MAX_LIMITS) {
+    throw new ConfigError(field, `has ${length} limits. Use at most ${MAX_LIMITS}.`);
+  }
+  const names = new Set<string>();
+  return parseEach(value, field, (written, itemField) => {
+    const limit = parseLimit(written, itemField);
+    if (names.has(limit.name)) {
+      const problem = `repeats the name ${show(limit.name)}. Give each limit a "name" of its own.`;
+      throw new ConfigError(itemField, problem);
+    }
+    names.add(limit.name);
+    return limit;
+  });
+}
+
+function parseLimit(value: unknown, field: string): Limit {
+  const fields = isTable(value) ? parseFields(value, field, ALL_FIELDS) : { rate: value ?? null };
+  const [kindName, ...others] = KIND_NAMES.filter((name) => fields[name] !== undefined);
+  if (kindName === undefined || others.length > 0) {
+    const problem = `needs exactly one of ${KIND_NAMES.join(", ")}. Put several limits in a list.`;
+    throw new ConfigError(field, problem);
+  }
+  const kind = KINDS[kindName];
+  for (const key in fields) {
+    if (key === "name" || kind.fields.includes(key) || fields[key] === undefined) continue;
+    const problem = `does not apply to a ${kindName} limit. Remove it.`;
+    throw new ConfigError(childField(field, key), problem);
+  }
+  const limit = kind.parse(fields, field, parseUnit(fields.unit ?? "requests", `${field}.unit`));
+  if (fields.name === undefined) return limit;
+  return { ...limit, name: parseName(fields.name, `${field}.name`) };
+}
+
+function parseUnit(value: unknown, field: string): string {
+  if (typeof value === "string" && /^[a-z][\w-]{0,31}$/i.test(value)) {
+    // A unit is a property of a cost, so it must not be one that every object has.
+    if (!(value in Object.prototype)) return value;
+  }
+  throw new ConfigError(field, `${show(value)} is not a unit. Use one word, such as "tokens".`);
+}
+
+function parsePlans(value: unknown, field: string): Terms["plans"] {
+  if (!isTable(value)) {
+    const problem = `${show(value)} is not a table. Name each plan, as in { pro = "100/s" }.`;
+    throw new ConfigError(field, problem);
+  }
+  const plans = Object.entries(value);
+  if (plans.length > MAX_PLANS) {
+    throw new ConfigError(field, `has ${plans.length} plans. Use at most ${MAX_PLANS}.`);
+  }
+  return Object.fromEntries(
+    plans.map(([name, limits]) => [
+      parseName(name, field),
+      parseLimits(limits, childField(field, name)),
+    ]),
+  );
+}

@@ -1,0 +1,75 @@
+// A sliding log: each charge counts for exactly one period from its turn.
+
+import { MAX_ITEMISED_COUNT } from "./bounds.js";
+import type { BaseLimit, Kind } from "./kind.js";
+import { periodLabel, readPeriod, rejecter, splitRatio, wholeCount } from "./notation.js";
+
+export interface WindowLimit extends BaseLimit {
+  readonly kind: "window";
+}
+
+type Entry = readonly [ticket: number | null, amount: number, until: number];
+
+/** Soonest to expire first. */
+export type WindowState = readonly Entry[];
+
+/** A full window, and as many queued behind it. */
+const MAX_ENTRIES = 2 * MAX_ITEMISED_COUNT;
+
+export const slidingWindow: Kind<WindowLimit, WindowState> = {
+  queues: true,
+  holdsSlots: false,
+  marginShare: 0,
+  unused: [],
+
+  used: (entries) => entries.reduce((sum, [, amount]) => sum + amount, 0),
+
+  readyAt(entries, limit, amount) {
+    let total = amount;
+    const inTheWay = entries.findLast(([, size]) => {
+      total += size;
+      return total > limit.capacity;
+    });
+    return inTheWay?.[2] ?? 0;
+  },
+
+  charge(state, limit, { amount, turn, ticket }) {
+    const until = turn + limit.periodMs;
+    const place = state.findLastIndex((entry) => entry[2] <= until) + 1;
+    const entries = state.toSpliced(place, 0, [ticket, amount, until]);
+    const [first, second] = entries;
+    if (entries.length <= MAX_ENTRIES || !first || !second) return entries;
+    // Merged at the later time, so that the bound can only make the limit stricter.
+    return entries.toSpliced(0, 2, [null, first[1] + second[1], second[2]]);
+  },
+
+  settle(entries, _limit, ticket, kept) {
+    const index = entries.findIndex(([id]) => id === ticket);
+    const entry = entries[index];
+    if (!entry) return entries;
+    if (kept === 0) return entries.toSpliced(index, 1);
+    return entries.with(index, [null, Math.min(kept, entry[1]), entry[2]]);
+  },
+
+  advance(entries, _limit, now) {
+    const [first] = entries;
+    return first && first[2] <= now ? entries.filter(([, , until]) => until > now) : entries;
+  },
+
+  adopt(entries, from, to, { now }) {
+    const longerByMs = to.periodMs - from.periodMs;
+    if (longerByMs === 0) return entries;
+    const moved = entries.map(([id, amount, until]): Entry => [id, amount, until + longerByMs]);
+    return slidingWindow.advance(moved, to, now);
+  },
+
+  fields: ["window", "unit"],
+  parse(fields, field, unit) {
+    const reject = rejecter(fields.window, field);
+    const ratio = splitRatio(fields.window, reject);
+    const count = wholeCount(ratio.count, MAX_ITEMISED_COUNT, reject);
+    const periodMs = readPeriod(ratio.period, reject);
+    const name = `window-${unit}-${periodLabel(periodMs)}`;
+    return { kind: "window", name, unit, capacity: count, count, periodMs };
+  },
+};
