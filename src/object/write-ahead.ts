@@ -1,0 +1,98 @@
+// A busy key stores a margin beside its true usage, then answers from memory until its charges
+// have used the margin up. An object that wakes to find a margin charges all of it, so a crash can
+// cost the client a little and can never give it anything.
+
+import { type Amounts, amountFor } from "../core/cost.js";
+import { kindOf, type Limit } from "../core/kinds.js";
+import { adopt, advance, book, type Ledger } from "../core/ledger.js";
+
+/** How long a margin stands before the exact figure replaces it. */
+export const MARGIN_LIFE_MS = 1500;
+const BUSY_CHARGES_A_SECOND = 10;
+
+/** Up to `amounts[i]` may have been charged to `limits[i]`, unwritten, before `until`. */
+export interface Margin {
+  readonly until: number;
+  readonly limits: readonly Limit[];
+  readonly amounts: readonly number[];
+}
+
+/** Charges the margin as late as it could have been spent, where refill has helped it least. */
+export function recover(stored: Ledger, margin: Margin | null, clock: number): Ledger {
+  if (!margin) return stored;
+  const ledger = adopt(advance(stored, Math.min(clock, margin.until)), margin.limits);
+  return margin.limits.reduce(
+    (charged, limit, index) =>
+      book(charged, limit, { amount: margin.amounts[index] ?? 0, turn: ledger.now, ticket: null }),
+    ledger,
+  );
+}
+
+interface Traffic {
+  charges: number;
+  amounts: number[];
+}
+
+const noTraffic = (): Traffic => ({ charges: 0, amounts: [] });
+
+export class WriteAhead {
+  #limits: readonly Limit[] = [];
+  #second = 0;
+  #thisSecond = noTraffic();
+  #lastSecond = noTraffic();
+  #unspent: number[] = [];
+  #until = 0;
+
+  /** Counts a charge, and says whether the stored margin covers it. */
+  covers(limits: readonly Limit[], cost: Amounts, now: number): boolean {
+    if (!areSame(limits, this.#limits)) {
+      this.#limits = limits;
+      this.#thisSecond = noTraffic();
+      this.#lastSecond = noTraffic();
+      this.#until = 0;
+    }
+    this.#turnOver(now);
+    const traffic = this.#thisSecond;
+    traffic.charges++;
+    limits.forEach((limit, index) => {
+      const amount = amountFor(cost, limit);
+      traffic.amounts[index] = (traffic.amounts[index] ?? 0) + amount;
+      this.#unspent[index] = (this.#unspent[index] ?? 0) - amount;
+    });
+    return now < this.#until && this.#unspent.every((amount) => amount >= 0);
+  }
+
+  /** The margin to store with the write being made: about a second of traffic, if it is busy. */
+  nextMargin(now: number): Margin | null {
+    this.#turnOver(now);
+    const [current, last] = [this.#thisSecond, this.#lastSecond];
+    const traffic = current.charges > last.charges ? current : last;
+    const amounts = this.#limits.map((limit, index) =>
+      Math.min(traffic.amounts[index] ?? 0, Math.floor(limit.capacity * kindOf(limit).marginShare)),
+    );
+    // A margin too small for an average charge saves no write, and still costs one to remove.
+    const helps = amounts.every(
+      (amount, index) => amount * traffic.charges >= (traffic.amounts[index] ?? 0),
+    );
+    if (traffic.charges <= BUSY_CHARGES_A_SECOND || !helps) return null;
+    return { until: now + MARGIN_LIFE_MS, limits: this.#limits, amounts };
+  }
+
+  /** Starts spending a margin, once it is in storage. */
+  stored(margin: Margin | null): void {
+    this.#unspent = [...(margin?.amounts ?? [])];
+    this.#until = margin?.until ?? 0;
+  }
+
+  #turnOver(now: number): void {
+    const second = Math.floor(now / 1000);
+    if (second === this.#second) return;
+    this.#lastSecond = second === this.#second + 1 ? this.#thisSecond : noTraffic();
+    this.#thisSecond = noTraffic();
+    this.#second = second;
+  }
+}
+
+function areSame(a: readonly Limit[], b: readonly Limit[]): boolean {
+  return a === b || JSON.stringify(a) === JSON.stringify(b);
+}
