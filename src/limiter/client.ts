@@ -1,0 +1,78 @@
+// Sends one call for one key, and decides what to say when the object does not answer.
+
+import type { Answer, Call, ChargeCall, Decision, PeekCall, Reply } from "../core/call.js";
+import { ConfigError } from "../core/errors.js";
+import { isTable } from "../core/fields.js";
+import type { Connection } from "./connect.js";
+import { type ErrorHook, type Report, reporter } from "./report.js";
+import type { Settings } from "./settings.js";
+import type { Caller, WaitUntil } from "./store.js";
+
+/** A limiter's settings, joined to a store and to the request that is using it. */
+export interface Client extends Settings, Caller {
+  readonly connection: Connection;
+  readonly report: Report;
+}
+
+const UNAVAILABLE_RETRY_MS = 1000;
+
+export function createClient(
+  { name, terms, units, onFailure, timeoutMs }: Settings,
+  connection: Connection,
+  onError?: ErrorHook,
+  waitUntil?: WaitUntil,
+): Client {
+  const report = reporter(name, onError);
+  return { name, terms, units, onFailure, timeoutMs, connection, report, waitUntil };
+}
+
+/** For a decision, which must be given even if the object is out of reach. */
+export async function ask(client: Client, id: string, call: ChargeCall | PeekCall): Promise<Reply> {
+  try {
+    return unwrap(await client.connection.send(id, call, client));
+  } catch (error) {
+    if (error instanceof ConfigError) throw error;
+    client.report(error);
+    if (client.onFailure === "open") return uncounted("ok");
+    // A flood must not get through by overloading its own object.
+    const isOverloaded = isTable(error) && error.overloaded === true;
+    if (client.onFailure === "closed" || isOverloaded) return uncounted("unavailable");
+    return tellLocally(client, id, call);
+  }
+}
+
+/** For a change, which throws unless the object confirms it. Nothing is ever retried. */
+export async function tell(client: Client, id: string, call: Call): Promise<Reply> {
+  return unwrap(await client.connection.send(id, call, client));
+}
+
+export async function tellLocally(client: Client, id: string, call: Call): Promise<Reply> {
+  const reply = unwrap(await client.connection.sendLocally(id, call, client));
+  return { ...reply, decision: { ...reply.decision, degraded: true } };
+}
+
+function unwrap(answer: Answer): Reply {
+  if (!("fault" in answer)) return answer;
+  if (answer.fault !== "needs-reservation") throw new Error(answer.message);
+  throw new ConfigError("limit", `${answer.message} Call reserve, then settle.`);
+}
+
+/** A decision that no limit took part in. */
+export function plainDecision(reason: "ok" | "unavailable", degraded: boolean): Decision {
+  return {
+    allowed: reason === "ok",
+    reason,
+    retryAfterMs: reason === "ok" ? 0 : UNAVAILABLE_RETRY_MS,
+    limit: null,
+    remaining: null,
+    resetMs: 0,
+    limits: [],
+    plan: null,
+    degraded,
+  };
+}
+
+function uncounted(reason: "ok" | "unavailable"): Reply {
+  const decision = plainDecision(reason, true);
+  return { decision, limits: [], callsLeft: Infinity, delayMs: 0, turn: 0, blockedUntil: 0 };
+}

@@ -1,0 +1,117 @@
+// The library's face: it checks what the user passes, and hands parsed values on.
+
+import type { Call } from "../core/call.js";
+import { parseCost } from "../core/cost.js";
+import { ConfigError, show } from "../core/errors.js";
+import { isTable, parseFields, parseFunction } from "../core/fields.js";
+import { parseDuration } from "../core/notation.js";
+import { knownPlan } from "../core/terms.js";
+import { parseAssignment } from "./assignment.js";
+import { ask, createClient, tell } from "./client.js";
+import { connect } from "./connect.js";
+import { isTooLong, keyId } from "./key-id.js";
+import { RefusedError } from "./refused-error.js";
+import { cancel, type Receipt, renew, reserve, settle, waitForTurn } from "./reservations.js";
+import { parseMaxWait, parseSettings } from "./settings.js";
+import { readTicket, type Ticket, writeTicket } from "./ticket.js";
+import type { Limiter, LimiterOptions, Reservation } from "./types.js";
+
+const OPTIONS = [
+  ...["store", "name", "limits", "plans", "blockFor"],
+  ...["onFailure", "timeout", "waitUntil", "onError"],
+];
+const LIMIT_OPTIONS = ["cost", "plan", "signal"];
+const RESERVE_OPTIONS = [...LIMIT_OPTIONS, "maxWait"];
+
+/**
+ * Makes a limiter. It does no I/O, so it can be made inside a handler.
+ *
+ * @throws {ConfigError} if an option is wrong.
+ * @example
+ * const limiter = createLimiter({ store: env.LIMITER, name: "api", limits: "100/min" });
+ * const { allowed, retryAfterMs } = await limiter.limit(userId);
+ */
+export function createLimiter<const T extends string>(options: LimiterOptions<T>): Limiter {
+  const client = createClient(
+    parseSettings(parseFields(options, "", OPTIONS), ""),
+    connect(options.store, "store"),
+    parseFunction(options.onError, "onError"),
+    parseFunction(options.waitUntil, "waitUntil"),
+  );
+  const { name, terms, units } = client;
+
+  const idOf = (key: unknown) => keyId(name, parseKey(key));
+
+  function priceOf(callOptions: unknown, known: readonly string[]) {
+    const { cost, plan } = parseFields(callOptions, "", known);
+    return { cost: parseCost(cost, "cost", units), plan: knownPlan(terms, plan) };
+  }
+
+  function openOrder(callOptions: unknown, maxWait: unknown) {
+    const price = priceOf(callOptions, RESERVE_OPTIONS);
+    const maxWaitMs = parseMaxWait(maxWait, "maxWait");
+    return { ...price, maxWaitMs, refundable: true, freesSlots: true };
+  }
+
+  function toReservation({ reply, ticket }: Receipt): Reservation {
+    return {
+      ...reply.decision,
+      delayMs: reply.delayMs,
+      ticket: ticket && writeTicket(ticket, name),
+    };
+  }
+
+  function ticketOf(reservation: unknown): Ticket | null {
+    const text = isTable(reservation) ? reservation.ticket : reservation;
+    return text === null ? null : readTicket(text, name);
+  }
+
+  async function change(key: string, call: Call): Promise<void> {
+    await tell(client, idOf(key), call);
+  }
+
+  return {
+    async limit(key, callOptions = {}) {
+      const { cost, plan } = priceOf(callOptions, LIMIT_OPTIONS);
+      const { signal } = callOptions;
+      const order = { cost, plan, maxWaitMs: 0, refundable: !!signal, freesSlots: false };
+      return (await reserve(client, idOf(key), order, signal)).reply.decision;
+    },
+    async reserve(key, callOptions = {}) {
+      const order = openOrder(callOptions, callOptions?.maxWait ?? "0s");
+      return toReservation(await reserve(client, idOf(key), order, callOptions.signal));
+    },
+    async wait(key, callOptions) {
+      const order = openOrder(callOptions ?? {}, callOptions?.maxWait);
+      const receipt = await waitForTurn(client, idOf(key), order, callOptions.signal);
+      if (!receipt.reply.decision.allowed) throw new RefusedError(receipt.reply.decision);
+      return toReservation(receipt);
+    },
+    async settle(reservation, actualCost) {
+      await settle(client, ticketOf(reservation), parseCost(actualCost, "actualCost", units));
+    },
+    async cancel(reservation) {
+      await cancel(client, ticketOf(reservation));
+    },
+    async renew(reservation) {
+      await renew(client, ticketOf(reservation));
+    },
+    async peek(key, callOptions = {}) {
+      // A signal is ignored rather than refused, so that one options object serves peek and limit.
+      const price = priceOf(callOptions, LIMIT_OPTIONS);
+      return (await ask(client, idOf(key), { op: "peek", ...price })).decision;
+    },
+    reset: (key) => change(key, { op: "reset" }),
+    block: async (key, span) =>
+      change(key, { op: "block", forMs: parseDuration(span, "duration") }),
+    unblock: (key) => change(key, { op: "unblock" }),
+    assign: async (key, assignment) => change(key, parseAssignment(assignment, terms)),
+  };
+}
+
+function parseKey(key: unknown): string {
+  if (typeof key !== "string")
+    throw new ConfigError("key", `${show(key)} is not text. Pass a string.`);
+  if (isTooLong(key)) throw new ConfigError("key", "is longer than 8 KiB. Pass a hash of it.");
+  return key;
+}

@@ -1,0 +1,42 @@
+import { sha256 } from "@noble/hashes/sha2.js";
+import { bytesToHex } from "@noble/hashes/utils.js";
+import { LRUCache } from "lru-cache";
+import { MAX_KEY_BYTES } from "../core/bounds.js";
+
+const encoder = new TextEncoder();
+
+// Synchronous, unlike Web Crypto, so that calls reach the store in the order they were made.
+export function digest(text: string): string {
+  return bytesToHex(sha256(encoder.encode(text)));
+}
+
+const recentIds = new LRUCache<string, string>({
+  max: 4096,
+  maxSize: 512 * 1024,
+  sizeCalculation: (_id, identity) => identity.length,
+});
+
+/** These ids name the objects that hold every key's state, so their derivation must never change. */
+function idOf(parts: readonly string[]): string {
+  const identity = JSON.stringify(parts);
+  const known = recentIds.get(identity);
+  if (known) return known;
+  const id = digest(identity);
+  recentIds.set(identity, id);
+  return id;
+}
+
+export function keyId(limiterName: string, key: string): string {
+  return idOf([limiterName, key]);
+}
+
+/** For a client whose key is missing. It has three parts, so no key can have the same id. */
+export function addressId(limiterName: string, address: string): string {
+  return idOf([limiterName, "ip", address]);
+}
+
+export function isTooLong(key: string): boolean {
+  // A UTF-16 unit takes one to three bytes, so most keys need no encoding.
+  if (key.length * 3 <= MAX_KEY_BYTES) return false;
+  return key.length > MAX_KEY_BYTES || encoder.encode(key).length > MAX_KEY_BYTES;
+}

@@ -1,0 +1,113 @@
+// Charging, waiting and settling, on parsed values. The library and the rules both build on it.
+
+import type { Call, ChargeCall, Reply } from "../core/call.js";
+import type { Amounts } from "../core/cost.js";
+import { ask, type Client, tell, tellLocally } from "./client.js";
+import { sleep } from "./promises.js";
+import type { Ticket } from "./ticket.js";
+
+export type Order = Omit<ChargeCall, "op" | "ticket">;
+
+export interface Receipt {
+  readonly reply: Reply;
+  /** Null if nothing was charged. */
+  readonly ticket: Ticket | null;
+}
+
+export async function reserve(
+  client: Client,
+  id: string,
+  order: Order,
+  signal?: AbortSignal,
+): Promise<Receipt> {
+  signal?.throwIfAborted();
+  const { cost, plan, maxWaitMs, refundable, freesSlots } = order;
+  // It need only differ from the key's other open tickets. It is no secret.
+  const number = Math.floor(Math.random() * 2 ** 52);
+  const call: Call = {
+    op: "charge",
+    cost,
+    plan,
+    maxWaitMs,
+    refundable,
+    freesSlots,
+    ticket: number,
+  };
+  const reply = await ask(client, id, call);
+  const { allowed, degraded } = reply.decision;
+  const isCharged = allowed && !(degraded && client.onFailure === "open");
+  const ticket = isCharged ? { id, number, cost, plan, isLocal: degraded } : null;
+  if (signal?.aborted) await abandon(client, ticket, signal);
+  return { reply, ticket };
+}
+
+/** Reserves, then sleeps until the turn. A refusal is returned, not thrown. */
+export async function waitForTurn(
+  client: Client,
+  id: string,
+  order: Order,
+  signal?: AbortSignal,
+): Promise<Receipt> {
+  let sleptMs = 0;
+  for (;;) {
+    const maxWaitMs = order.maxWaitMs - sleptMs;
+    const { reply, ticket } = await reserve(client, id, { ...order, maxWaitMs }, signal);
+    if (reply.delayMs === 0) return { reply: { ...reply, delayMs: sleptMs }, ticket };
+
+    await sleep(reply.delayMs, signal);
+    sleptMs += reply.delayMs;
+    if (signal?.aborted) await abandon(client, ticket, signal);
+    const check = await ask(client, id, { op: "peek", cost: order.cost, plan: order.plan });
+    if (signal?.aborted) await abandon(client, ticket, signal);
+
+    const isUnavailable = check.decision.reason === "unavailable";
+    if (!isUnavailable && check.blockedUntil <= reply.turn) {
+      const degraded = reply.decision.degraded || check.decision.degraded;
+      const decision = { ...reply.decision, degraded };
+      return { reply: { ...reply, decision, delayMs: sleptMs }, ticket };
+    }
+    // Blocked meanwhile. Queuing again spaces the sleepers out after the block, as before it.
+    await cancel(client, ticket);
+    if (isUnavailable) return { reply: check, ticket: null };
+  }
+}
+
+async function abandon(client: Client, ticket: Ticket | null, signal: AbortSignal): Promise<never> {
+  await cancel(client, ticket);
+  throw signal.reason;
+}
+
+export function settle(client: Client, ticket: Ticket | null, actual: Amounts, keepSlots = false) {
+  return present(client, ticket, ({ number, cost, plan }) => {
+    return { op: "settle", ticket: number, cost, plan, actual, keepSlots };
+  });
+}
+
+export function cancel(client: Client, ticket: Ticket | null, keepSlots = false) {
+  const units = ["requests", ...Object.keys(ticket?.cost ?? {})];
+  return settle(client, ticket, Object.fromEntries(units.map((unit) => [unit, 0])), keepSlots);
+}
+
+export function renew(client: Client, ticket: Ticket | null) {
+  return present(client, ticket, ({ number }) => ({ op: "renew", ticket: number }));
+}
+
+/** Frees the slots, and leaves the cost open. */
+export function release(client: Client, ticket: Ticket | null) {
+  return present(client, ticket, ({ number }) => ({ op: "release", ticket: number }));
+}
+
+/** Takes a ticket back to the ledger that issued it. A failure is reported, and the charge stands. */
+async function present(
+  client: Client,
+  ticket: Ticket | null,
+  callFor: (ticket: Ticket) => Call,
+): Promise<Reply | undefined> {
+  if (!ticket) return undefined;
+  try {
+    return await (ticket.isLocal ? tellLocally : tell)(client, ticket.id, callFor(ticket));
+  } catch (error) {
+    client.report(error);
+    return undefined;
+  }
+}

@@ -1,0 +1,49 @@
+import { LRUCache } from "lru-cache";
+import { MAX_WAIT_MS } from "../core/bounds.js";
+import { unitsOf } from "../core/cost.js";
+import { childField, type Fields, parseChoice, parseName } from "../core/fields.js";
+import { parseDuration } from "../core/notation.js";
+import { parseTerms, type Terms } from "../core/terms.js";
+
+export const FAILURE_MODES = ["local", "open", "closed"] as const;
+
+/** The options of a limiter that are data, parsed. */
+export interface Settings {
+  readonly name: string;
+  readonly terms: Terms;
+  readonly units: readonly string[];
+  readonly onFailure: (typeof FAILURE_MODES)[number];
+  readonly timeoutMs: number;
+}
+
+// Equal terms become one object, so that limiters made anew for each request still share batches
+// and cached refusals.
+const knownTerms = new LRUCache<string, Terms>({
+  max: 512,
+  maxSize: 1024 * 1024,
+  sizeCalculation: (_terms, json) => json.length,
+});
+
+export function parseSettings(fields: Fields, parent: string): Settings {
+  const name = parseName(fields.name, childField(parent, "name"));
+  const parsed = parseTerms(fields, parent);
+  const json = JSON.stringify(parsed);
+  const terms = knownTerms.get(json) ?? parsed;
+  knownTerms.set(json, terms);
+  const { onFailure = "local", timeout = "2s" } = fields;
+  return {
+    name,
+    terms,
+    units: unitsOf(terms),
+    onFailure: parseChoice(onFailure, childField(parent, "onFailure"), FAILURE_MODES),
+    timeoutMs: parseTimeout(timeout, childField(parent, "timeout")),
+  };
+}
+
+export function parseTimeout(value: unknown, field: string): number {
+  return parseDuration(value, field, { mostMs: MAX_WAIT_MS });
+}
+
+export function parseMaxWait(value: unknown, field: string): number {
+  return parseDuration(value, field, { leastMs: 0, mostMs: MAX_WAIT_MS });
+}

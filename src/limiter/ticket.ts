@@ -1,0 +1,40 @@
+// A ticket as text. Tickets outlive deploys in users' queues, so old ones must always open.
+
+import type { Amounts } from "../core/cost.js";
+import { ConfigError, show } from "../core/errors.js";
+import { digest } from "./key-id.js";
+
+export interface Ticket {
+  /** The key's id. A ticket never holds the key itself. */
+  readonly id: string;
+  readonly number: number;
+  readonly cost: Amounts;
+  readonly plan: string | undefined;
+  /** Charged in the isolate's memory, while the object was out of reach. */
+  readonly isLocal: boolean;
+}
+
+type Contents = [id: string, number: number, cost: Amounts, plan: string, isLocal: boolean];
+
+const MAX_TICKET_LENGTH = 64 * 1024;
+
+/** Catches damage, and a ticket from another limiter. It is not a signature. */
+function seal(body: string, limiterName: string): string {
+  return `1.${body}.${digest(JSON.stringify([limiterName, body])).slice(0, 16)}`;
+}
+
+export function writeTicket(ticket: Ticket, limiterName: string): string {
+  const { id, number, cost, plan = "", isLocal } = ticket;
+  const contents: Contents = [id, number, cost, encodeURIComponent(plan), isLocal];
+  return seal(btoa(JSON.stringify(contents)), limiterName);
+}
+
+export function readTicket(text: unknown, limiterName: string): Ticket {
+  const body = typeof text === "string" && text.length <= MAX_TICKET_LENGTH && text.split(".")[1];
+  if (!body || text !== seal(body, limiterName)) {
+    const problem = `is missing, damaged, or not from the limiter ${show(limiterName)}.`;
+    throw new ConfigError("ticket", `${problem} Pass what reserve or wait returned, unchanged.`);
+  }
+  const [id, number, cost, plan, isLocal]: Contents = JSON.parse(atob(body));
+  return { id, number, cost, plan: decodeURIComponent(plan) || undefined, isLocal };
+}

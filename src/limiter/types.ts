@@ -1,0 +1,82 @@
+import type { Decision } from "../core/call.js";
+import type { LimiterNamespace } from "./connect.js";
+import type { MemoryStore } from "./memory-store.js";
+import type { Cost, DurationText, Limits } from "./written.js";
+
+export type Store = LimiterNamespace | MemoryStore;
+
+/** The options that are data. A rule takes them too. */
+export interface LimiterSettings<T extends string = string> {
+  /** Limiters of different names share nothing. */
+  name: string;
+  limits: Limits<T>;
+  plans?: Readonly<Record<string, Limits<T>>>;
+  /** A refusal by a rate, window or quota blocks the key for this long. */
+  blockFor?: DurationText<T>;
+  /** Without the object: count in this isolate (`"local"`, the default), admit, or refuse. */
+  onFailure?: "local" | "open" | "closed";
+  /** How long to wait for the object. Default `"2s"`. */
+  timeout?: DurationText<T>;
+}
+
+export interface LimiterOptions<T extends string = string> extends LimiterSettings<T> {
+  /** `env.LIMITER`, or `memoryStore()`. */
+  store: Store;
+  /** Pass `(work) => ctx.waitUntil(work)`, so that calls of different requests can be batched. */
+  waitUntil?: (work: Promise<unknown>) => void;
+  /** Default: one structured log line, at most every ten seconds. */
+  onError?: (error: Error) => unknown;
+}
+
+export interface Reservation extends Decision {
+  /** How long to wait before proceeding. From `wait`, how long it slept. */
+  delayMs: number;
+  /** Opaque text, with which any Worker can settle the charge. Null if nothing was charged. */
+  ticket: string | null;
+}
+
+interface PeekOptions {
+  cost?: Cost | undefined;
+  /** A plan that the limiter does not have is passed over. */
+  plan?: string | null | undefined;
+}
+
+interface LimitOptions extends PeekOptions {
+  signal?: AbortSignal | undefined;
+}
+
+type Ticketed = Pick<Reservation, "ticket"> | string;
+
+type Assignment<T extends string> = ({ plan: string } | { limits: Limits<T> }) & {
+  for?: DurationText<T>;
+};
+
+export interface Limiter {
+  /** Charges now or not at all. The charge is final. */
+  limit(key: string, options?: LimitOptions): Promise<Decision>;
+  /** Makes an open charge, for a turn at most `maxWait` away. The default is no wait. */
+  reserve<const T extends string>(
+    key: string,
+    options?: LimitOptions & { maxWait?: DurationText<T> },
+  ): Promise<Reservation>;
+  /** Reserves, then sleeps until the turn. Rejects with `RefusedError` if there is none in time. */
+  wait<const T extends string>(
+    key: string,
+    options: LimitOptions & { maxWait: DurationText<T> },
+  ): Promise<Reservation>;
+  /** Corrects the charge and frees the slot. Units that are left out stay as charged. */
+  settle(reservation: Ticketed, actualCost?: Cost): Promise<void>;
+  /** Settles at zero in every unit. */
+  cancel(reservation: Ticketed): Promise<void>;
+  /** Starts a slot's lease again. */
+  renew(reservation: Ticketed): Promise<void>;
+  /** Whether a call would pass, and what is left now. It charges nothing. */
+  peek(key: string, options?: PeekOptions): Promise<Decision>;
+  /** Forgets the key's usage and block, and keeps its assignment. */
+  reset(key: string): Promise<void>;
+  /** Refuses the key for this long. It never shortens a block. */
+  block<const T extends string>(key: string, duration: DurationText<T>): Promise<void>;
+  unblock(key: string): Promise<void>;
+  /** Gives the key a plan or limits of its own. `null` takes them away. */
+  assign<const T extends string>(key: string, assignment: Assignment<T> | null): Promise<void>;
+}
