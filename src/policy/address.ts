@@ -1,0 +1,52 @@
+import ipaddr from "ipaddr.js";
+import { ConfigError, show } from "../core/errors.js";
+
+export type Address = ipaddr.IPv4 | ipaddr.IPv6;
+export type AddressRange = [network: Address, prefix: number];
+
+/** The one key that all requests without a usable address share. */
+const NO_ADDRESS = "unknown";
+const MAX_ADDRESS_LENGTH = 64;
+
+// ipaddr.js also reads octal and short forms, in which "10.1" is an address.
+const OCTET = "(?:25[0-5]|2[0-4]\\d|1\\d\\d|[1-9]?\\d)";
+const PLAIN_IPV4 = new RegExp(`^(?:${OCTET}\\.){3}${OCTET}$`);
+
+export function isAddress(text: string | undefined): text is string {
+  if (text === undefined || text.length > MAX_ADDRESS_LENGTH) return false;
+  return PLAIN_IPV4.test(text) || ipaddr.IPv6.isValid(text);
+}
+
+/** An IPv4-mapped address is returned as IPv4. */
+export function parseAddress(text: string | undefined): Address | undefined {
+  return isAddress(text) ? ipaddr.process(text) : undefined;
+}
+
+/** One client's key: its IPv4 address, or its IPv6 network, as in `2001:db8::/64`. */
+export function addressKey(text: string | undefined, ipv6Prefix: number): string {
+  if (text !== undefined && PLAIN_IPV4.test(text)) return text;
+  const address = parseAddress(text);
+  if (!address) return NO_ADDRESS;
+  if (!(address instanceof ipaddr.IPv6)) return address.toString();
+  const parts = address.parts.map((part, index) => {
+    const droppedBits = Math.min(16, Math.max(0, 16 * (index + 1) - ipv6Prefix));
+    return (part >> droppedBits) << droppedBits;
+  });
+  const network = new ipaddr.IPv6(parts).toRFC5952String();
+  return ipv6Prefix === 128 ? network : `${network}/${ipv6Prefix}`;
+}
+
+export function parseRange(text: string, field: string): AddressRange {
+  const [, addressText = "", prefixText] = /^([^/]*)(?:\/(\d{1,3}))?$/.exec(text.trim()) ?? [];
+  const network = parseAddress(addressText);
+  const writtenBits = addressText.includes(":") ? 128 : 32;
+  const bits = network?.kind() === "ipv6" ? 128 : 32;
+  const prefix = Number(prefixText ?? writtenBits) - (writtenBits - bits);
+  if (network && prefix >= 0 && prefix <= bits) return [network, prefix];
+  const fix = 'Write it like "192.0.2.7", "192.0.2.0/24" or "2001:db8::/32".';
+  throw new ConfigError(field, `${show(text)} is not an address or a range. ${fix}`);
+}
+
+export function isInRange(address: Address, range: AddressRange): boolean {
+  return address.kind() === range[0].kind() && address.match(range);
+}

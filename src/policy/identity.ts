@@ -1,0 +1,53 @@
+// Who a request is, to one rule.
+
+import { addressId, isTooLong, keyId } from "../limiter/key-id.js";
+import { addressKey } from "./address.js";
+import { BadRequest } from "./facts.js";
+import type { Rule } from "./rule.js";
+import { canonicalValue, joinKey, readSource, type Sighting } from "./sources.js";
+
+export interface Identity {
+  readonly id: string;
+  /** Set if the key is an address, which is the only kind of key that may be shown. */
+  readonly address: string | undefined;
+}
+
+/** Nothing, if the key is missing and the rule skips such requests. */
+export async function identify(rule: Rule, sighting: Sighting): Promise<Identity | undefined> {
+  const parts: string[] = [];
+  for (const source of rule.key) {
+    const [value, other] = await readSource(source, sighting);
+    if (value === undefined) return withoutKey(rule, sighting, source.text);
+    if (other !== undefined) {
+      throw new BadRequest(400, `${source.text} was sent with different values. Send it once.`);
+    }
+    parts.push(value);
+  }
+  return identityOf(rule, parts);
+}
+
+/** From the parts of a key as an operator typed them. */
+export function identifyTyped(rule: Rule, typed: readonly string[]): Identity {
+  const parts = typed.map((part, index) => {
+    const source = rule.key[index];
+    return source ? canonicalValue(source, part, rule.ipv6Prefix) : part;
+  });
+  return identityOf(rule, parts);
+}
+
+function identityOf(rule: Rule, parts: readonly string[]): Identity {
+  const key = joinKey(parts);
+  if (isTooLong(key))
+    throw new BadRequest(400, "The key is longer than 8 KiB. Send a shorter one.");
+  const isAddress = rule.key.length === 1 && rule.key[0]?.kind === "ip";
+  return { id: keyId(rule.name, key), address: isAddress ? key : undefined };
+}
+
+function withoutKey(rule: Rule, { facts }: Sighting, missing: string): Identity | undefined {
+  if (rule.onMissingKey === "skip") return undefined;
+  if (rule.onMissingKey === "reject") {
+    throw new BadRequest(400, `The request has no usable ${missing}. Send one.`);
+  }
+  const address = addressKey(facts.ip, rule.ipv6Prefix);
+  return { id: addressId(rule.name, address), address };
+}

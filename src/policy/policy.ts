@@ -1,0 +1,96 @@
+// Compiles a policy, once, into types that the rest of the code can trust.
+
+import { MAX_RULES } from "../core/bounds.js";
+import { ConfigError, show } from "../core/errors.js";
+import { parseTimeout } from "../limiter/settings.js";
+import { checkShape } from "./check-shape.js";
+import { type Cors, parseCors } from "./cors.js";
+import { createVerifier, type Verifier } from "./jwt.js";
+import { type Matcher, parseMatchers } from "./matcher.js";
+import { PathIndex } from "./paths.js";
+import { parseRule, type Rule, type SourceCheck } from "./rule.js";
+import { HEADER_FORMATS, middlewareSchema, type PolicyShape, policySchema } from "./schema.js";
+
+export type HeaderFormat = (typeof HEADER_FORMATS)[number];
+
+export interface Policy {
+  readonly rules: readonly Rule[];
+  readonly exempt: readonly Matcher[];
+  readonly paths: PathIndex;
+  readonly headers: readonly HeaderFormat[];
+  readonly cors: Cors | undefined;
+  readonly verify: Verifier | undefined;
+  /** As it was written. */
+  readonly shape: PolicyShape;
+}
+
+interface Setting {
+  /** The functions behind `custom:` sources. The command line cannot see them, and gives none. */
+  readonly customNames: readonly string[] | undefined;
+  /** Inside an app there is one rule, which may use the app's own routes and parameters. */
+  readonly isInApp: boolean;
+}
+
+export function parsePolicy(input: unknown, customNames?: readonly string[]): Policy {
+  return compile(checkShape(policySchema, input, "policy"), { customNames, isInApp: false });
+}
+
+/** The options of a middleware, less its functions, as a policy of one rule. */
+export function parseLoneRule(input: unknown, customNames: readonly string[]): Policy {
+  const { headers, jwt, ...rule } = checkShape(middlewareSchema, input, "options");
+  return compile({ headers, jwt, rules: [rule] }, { customNames, isInApp: true });
+}
+
+function compile(shape: PolicyShape, setting: Setting): Policy {
+  const { length } = shape.rules;
+  if (length > MAX_RULES) {
+    throw new ConfigError("rules", `has ${length} rules. Use at most ${MAX_RULES}.`);
+  }
+  if (shape.timeout !== undefined) parseTimeout(shape.timeout, "timeout");
+
+  const paths = new PathIndex();
+  const checkSource = sourceCheck(shape, setting);
+  const names = new Set<string>();
+  const rules = shape.rules.map((written, index) => {
+    const field = setting.isInApp ? "" : `rules[${index}]`;
+    const { onFailure = shape.onFailure, timeout = shape.timeout, shadow = shape.shadow } = written;
+    const rule = parseRule({ ...written, onFailure, timeout, shadow }, field, paths, checkSource);
+    if (names.has(rule.name)) {
+      const problem = `${show(rule.name)} names an earlier rule too. Give each a name of its own.`;
+      throw new ConfigError(`${field}.name`, problem);
+    }
+    names.add(rule.name);
+    return rule;
+  });
+  return {
+    rules,
+    exempt: parseMatchers(shape.exempt ?? [], "exempt", paths),
+    paths,
+    headers: shape.headers ?? HEADER_FORMATS,
+    cors: shape.cors && parseCors(shape.cors),
+    verify: shape.jwt && createVerifier(shape.jwt),
+    shape,
+  };
+}
+
+/** A source that can never have a value would quietly put every client on the fallback. */
+function sourceCheck({ jwt }: PolicyShape, { customNames, isInApp }: Setting): SourceCheck {
+  return ({ kind, name, text }, match, field) => {
+    const reject = (problem: string) => new ConfigError(field, `${show(text)} ${problem}`);
+    if (kind === "jwt" && !jwt) {
+      throw reject('needs a way to verify tokens. Add jwt = { secret = "JWT_SECRET" }.');
+    }
+    if (kind === "custom" && customNames && !customNames.includes(name)) {
+      throw reject(`has no function. Add one named ${show(name)} to the "sources" option.`);
+    }
+    const patterns = match.flatMap(({ paths = [] }) => paths);
+    if (isInApp && patterns.length === 0) return;
+    if (kind === "route" && patterns.length === 0) {
+      throw reject('needs a pattern. Add one, as in match = { path = "/users/:id" }.');
+    }
+    const params = patterns.flatMap((pattern) => pattern.match(/(?<=\/:)[^/{?]+/g) ?? []);
+    if (kind === "param" && !params.includes(name)) {
+      throw reject(`is in none of the rule's paths. Add a pattern such as "/users/:${name}".`);
+    }
+  };
+}

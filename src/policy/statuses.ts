@@ -1,0 +1,37 @@
+import { ConfigError, show } from "../core/errors.js";
+import { parseEach } from "../core/fields.js";
+
+/** Each is a status such as "401", or a class such as "5xx". */
+export type Statuses = readonly string[];
+
+type Written = number | string;
+
+export function parseStatuses(
+  written: Written | Written[] | undefined,
+  parent: string,
+): Statuses | undefined {
+  if (written === undefined) return undefined;
+  return parseEach(written, parent, (status, field) => {
+    const text = String(status).toLowerCase();
+    if (/^[1-5](?:\d\d|xx)$/.test(text)) return text;
+    throw new ConfigError(field, `${show(status)} is not a status. Write it like 401 or "5xx".`);
+  });
+}
+
+export interface StatusRules {
+  readonly chargeOn: Statuses | undefined;
+  readonly refundOn: Statuses | undefined;
+  readonly resetOn: Statuses | undefined;
+}
+
+export function effectOf(status: number, rules: StatusRules): "reset" | "refund" | "charge" {
+  const { resetOn, refundOn, chargeOn } = rules;
+  if (isAmong(status, resetOn)) return "reset";
+  const isFree = isAmong(status, refundOn) || (chargeOn && !isAmong(status, chargeOn));
+  return isFree ? "refund" : "charge";
+}
+
+function isAmong(status: number, statuses: Statuses | undefined): boolean {
+  const text = String(status);
+  return statuses?.some((listed) => listed === text || listed === `${text[0]}xx`) ?? false;
+}
