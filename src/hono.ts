@@ -1,0 +1,1 @@
+export { type RateLimitHandle, type RateLimitOptions, rateLimit } from "./http/middleware.js";

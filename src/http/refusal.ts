@@ -1,0 +1,70 @@
+import type { Context } from "hono";
+import { type Report, userCodeFailed } from "../limiter/report.js";
+import type { Ruling } from "../policy/admission.js";
+import type { Stop } from "../policy/passage.js";
+import type { Hooks } from "./hooks.js";
+import { addHeaders, type HeaderList, itemName, limitHeaders } from "./limit-headers.js";
+import { problem } from "./problem.js";
+
+const PROBLEM_TYPES = "https://iana.org/assignments/http-problem-types#";
+const QUOTA_EXCEEDED = `${PROBLEM_TYPES}quota-exceeded`;
+
+const REFUSALS = {
+  limited: [429, QUOTA_EXCEEDED, "The rate limit is used up. Retry later."],
+  blocked: [429, QUOTA_EXCEEDED, "This client is blocked for now. Retry later."],
+  "too-costly": [413, "about:blank", "The request costs more than the limit can ever hold."],
+  unavailable: [
+    503,
+    `${PROBLEM_TYPES}temporary-reduced-capacity`,
+    "The rate limiter is unavailable. Retry shortly.",
+  ],
+} as const;
+
+export async function refuse(
+  c: Context,
+  stop: Stop,
+  admitted: readonly Ruling[],
+  { onLimit, respond }: Hooks,
+  report: Report,
+): Promise<Response> {
+  if ("badRequest" in stop) {
+    return problem(stop.badRequest.status, stop.badRequest.message, { rule: stop.rule.name });
+  }
+  // Built before the hooks run, so that nothing they do to the decision changes it.
+  const headers = limitHeaders(admitted, stop);
+  const standard = standardRefusal(stop, headers);
+  const { decision } = stop.reply;
+  if (onLimit) await attempt("onLimit", () => onLimit(c, decision), report);
+  const custom = respond && (await attempt("respond", () => respond(c, decision), report));
+  if (!(custom instanceof Response)) return standard;
+  headers.push(["Cache-Control", "no-store"]);
+  return addHeaders(
+    custom,
+    headers.filter(([name]) => !custom.headers.has(name)),
+  );
+}
+
+function standardRefusal(refusal: Ruling, headers: HeaderList): Response {
+  const { reason, retryAfterMs, limits } = refusal.reply.decision;
+  const [status, type, detail] = REFUSALS[reason === "ok" ? "limited" : reason];
+  const violated = limits.filter(({ exceeded }) => exceeded).map((l) => itemName(refusal, l));
+  const { rule, id } = refusal;
+  const members = {
+    type,
+    rule: rule.name,
+    reason,
+    retryAfterMs,
+    "violated-policies": violated,
+    id,
+  };
+  return problem(status, detail, members, Object.fromEntries(headers));
+}
+
+async function attempt<T>(name: string, hook: () => T, report: Report) {
+  try {
+    return await hook();
+  } catch (error) {
+    report(userCodeFailed(name, error));
+    return undefined;
+  }
+}
