@@ -1,0 +1,49 @@
+import { sha256 } from "@noble/hashes/sha2.js";
+import { wholeSeconds } from "../http/limit-headers.js";
+import { problem } from "../http/problem.js";
+import { ask, type Client } from "../limiter/client.js";
+import { addressId } from "../limiter/key-id.js";
+import { reserve } from "../limiter/reservations.js";
+import { parseSettings } from "../limiter/settings.js";
+import { addressKey } from "../policy/address.js";
+import type { Facts } from "../policy/facts.js";
+import { bearerTokens } from "../policy/sources.js";
+
+/** Wrong tokens, by address. No rule can have this name, since it has a control character. */
+export const GUESSES = {
+  ...parseSettings({ name: "admin", limits: "10/min" }, ""),
+  name: "\0admin",
+};
+
+/** Returns the response to send if the request does not have the admin token. */
+export async function authorise(
+  facts: Facts,
+  adminToken: string,
+  client: Client,
+): Promise<Response | undefined> {
+  const [token] = bearerTokens(facts);
+  if (token === undefined) return unauthorised("Send the admin token as Authorization: Bearer.");
+  const isRight = areEqual(token, adminToken);
+
+  // The right token is held to the limit too, or a guesser could go on and still tell it apart.
+  const id = addressId(client.name, addressKey(facts.ip, 64));
+  const order = { cost: {}, maxWaitMs: 0, refundable: false, freesSlots: false };
+  const { decision } = isRight
+    ? await ask(client, id, { op: "peek", cost: {} })
+    : (await reserve(client, id, order)).reply;
+  if (!decision.allowed) {
+    const retryAfter = String(wholeSeconds(decision.retryAfterMs ?? 0));
+    return problem(429, "Too many wrong tokens. Retry later.", {}, { "Retry-After": retryAfter });
+  }
+  return isRight ? undefined : unauthorised("The admin token is wrong.");
+}
+
+function unauthorised(detail: string): Response {
+  return problem(401, detail, {}, { "WWW-Authenticate": "Bearer" });
+}
+
+/** Hashed first, so that the time taken tells nothing of the length either. */
+function areEqual(a: string, b: string): boolean {
+  const hash = (text: string) => sha256(new TextEncoder().encode(text));
+  return crypto.subtle.timingSafeEqual(hash(a), hash(b));
+}

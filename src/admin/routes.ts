@@ -1,0 +1,119 @@
+import { type Context, Hono } from "hono";
+import { bodyLimit } from "hono/body-limit";
+import { secureHeaders } from "hono/secure-headers";
+import { ConfigError, show, suggest } from "../core/errors.js";
+import { DASHBOARD } from "../generated/pages.js";
+import { type Checkpoint, Exchange } from "../http/exchange.js";
+import { problem } from "../http/problem.js";
+import { RequestFacts } from "../http/request-facts.js";
+import { tell } from "../limiter/client.js";
+import { BadRequest } from "../policy/facts.js";
+import { authorise, GUESSES } from "./authorise.js";
+import { ACTIONS, parseAction } from "./key-actions.js";
+import { prometheusText } from "./metrics.js";
+import { type Recorder, type StatsBindings, statsStub } from "./recorder.js";
+import type { Stats } from "./stats.js";
+
+export interface AdminBindings extends StatsBindings {
+  ADMIN_TOKEN?: string;
+}
+
+type AdminContext = Context<{ Bindings: AdminBindings }>;
+
+export const ADMIN_PATH = "/_sluice";
+const MAX_ACTION_BYTES = 64 * 1024;
+
+const notFound = () => problem(404, "There is nothing here.");
+
+export function adminRoutes(checkpoint: Checkpoint, recorder: Recorder) {
+  const { policy } = checkpoint;
+  const app = new Hono<{ Bindings: AdminBindings }>({ strict: false }).basePath(ADMIN_PATH);
+
+  app.use(async (c, next) => {
+    if (!c.env.ADMIN_TOKEN) return notFound();
+    c.header("Cache-Control", "no-store");
+    return next();
+  });
+  app.use(
+    secureHeaders({
+      // It would bind the user's whole domain, which is not this page's to decide.
+      strictTransportSecurity: false,
+      contentSecurityPolicy: {
+        defaultSrc: ["'none'"],
+        scriptSrc: ["'self'"],
+        styleSrc: ["'self'"],
+        connectSrc: ["'self'"],
+        imgSrc: ["data:"],
+        baseUri: ["'none'"],
+        formAction: ["'none'"],
+        frameAncestors: ["'none'"],
+      },
+    }),
+  );
+
+  const asset = (text: string, type: string) => (c: AdminContext) =>
+    c.body(text, 200, { "Content-Type": `${type}; charset=utf-8` });
+  app.get("/dashboard.js", asset(DASHBOARD.script, "text/javascript"));
+  app.get("/dashboard.css", asset(DASHBOARD.style, "text/css"));
+  app.get("/", asset(DASHBOARD.page, "text/html"));
+
+  app.use(async (c, next) => {
+    const client = new Exchange(c).clientFor(GUESSES, checkpoint);
+    const facts = new RequestFacts(c, policy, undefined, client.report);
+    return (await authorise(facts, String(c.env.ADMIN_TOKEN), client)) ?? next();
+  });
+
+  app.get("/api/rules", (c) => c.json(policy.shape));
+  app.get("/api/stats", async (c) => c.json(await readStats(c)));
+  app.get("/metrics", async (c) =>
+    asset(prometheusText(policy.rules, await readStats(c)), "text/plain; version=0.0.4")(c),
+  );
+  app.post(
+    "/api/rules/:rule/:action",
+    bodyLimit({
+      maxSize: MAX_ACTION_BYTES,
+      onError: () => problem(413, "The body is larger than 64 KiB. Send a smaller one."),
+    }),
+    act,
+  );
+  app.notFound(notFound);
+
+  async function readStats({ env }: AdminContext): Promise<Stats> {
+    if (!env.STATS) {
+      const fix = 'Bind the Durable Object class StatsObject as "STATS" in wrangler.toml.';
+      throw new ConfigError("STATS", `is missing. ${fix}`);
+    }
+    await recorder.flush(env);
+    return statsStub(env.STATS).read();
+  }
+
+  async function act(c: AdminContext): Promise<Response> {
+    const { rule: ruleName = "", action: actionName = "" } = c.req.param();
+    const unknown = (name: string, noun: string, choices: string[]) =>
+      problem(404, `${show(name)} is not ${noun}. ${suggest(name, choices)}`);
+    const rule = policy.rules.find(({ name }) => name === ruleName);
+    if (!rule)
+      return unknown(
+        ruleName,
+        "a rule",
+        policy.rules.map(({ name }) => name),
+      );
+    const action = ACTIONS.get(actionName);
+    if (!action) return unknown(actionName, "an action", [...ACTIONS.keys()]);
+
+    const client = new Exchange(c).clientFor(rule, checkpoint);
+    try {
+      const { id, call } = parseAction(action, await c.req.text(), rule);
+      // Never degraded: an operator must see the key's own state, or why not.
+      return c.json((await tell(client, id, call)).decision);
+    } catch (error) {
+      if (error instanceof ConfigError || error instanceof BadRequest) {
+        return problem(400, error.message);
+      }
+      client.report(error);
+      return problem(503, error instanceof Error ? error.message : "The key's object failed.");
+    }
+  }
+
+  return app;
+}

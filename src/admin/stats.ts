@@ -1,0 +1,58 @@
+// The shape of statistics, shared by the Worker, the object that sums them, and the dashboard.
+
+import type { Outcome } from "../policy/passage.js";
+
+export type Counts = Record<Outcome, number>;
+
+export interface RefusedKey {
+  rule: string;
+  id: string;
+  /** Null unless the key is an address. No other key is ever kept. */
+  address: string | null;
+  refused: number;
+}
+
+export interface RuleStats {
+  name: string;
+  /** Since statistics began. */
+  totals: Counts;
+  /** `minute` is its start, in milliseconds since the epoch. Quiet minutes are left out. */
+  minutes: (Counts & { minute: number })[];
+}
+
+/** What `GET /_sluice/api/stats` answers. */
+export interface Stats {
+  now: number;
+  rules: RuleStats[];
+  refusedKeys: RefusedKey[];
+}
+
+/** What an isolate has counted since its last flush. */
+export interface Flush {
+  counts: Map<string, Counts>;
+  refusedKeys: RefusedKey[];
+}
+
+export const MINUTE_MS = 60_000;
+
+export function noCounts(): Counts {
+  return { allowed: 0, refused: 0, shadowRefused: 0, degraded: 0 };
+}
+
+export function sumCounts(a: Counts, b: Counts = noCounts()): Counts {
+  return {
+    allowed: a.allowed + b.allowed,
+    refused: a.refused + b.refused,
+    shadowRefused: a.shadowRefused + b.shadowRefused,
+    degraded: a.degraded + b.degraded,
+  };
+}
+
+/** Sums the entries of each key, and keeps the `most` with the highest counts. */
+export function mostRefused(keys: Iterable<RefusedKey>, most: number): RefusedKey[] {
+  const byId = new Map<string, RefusedKey>();
+  for (const key of keys) {
+    byId.set(key.id, { ...key, refused: key.refused + (byId.get(key.id)?.refused ?? 0) });
+  }
+  return [...byId.values()].sort((a, b) => b.refused - a.refused).slice(0, most);
+}

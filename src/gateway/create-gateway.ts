@@ -1,0 +1,125 @@
+import { type Context, Hono } from "hono";
+import { HTTPException } from "hono/http-exception";
+import { Recorder } from "../admin/recorder.js";
+import { ADMIN_PATH, type AdminBindings, adminRoutes } from "../admin/routes.js";
+import { ConfigError, show } from "../core/errors.js";
+import { isTable, parseFields } from "../core/fields.js";
+import { type Checkpoint, Exchange } from "../http/exchange.js";
+import { checkHooks, HOOK_NAMES, type Hooks } from "../http/hooks.js";
+import { problem } from "../http/problem.js";
+import { reporter } from "../limiter/report.js";
+import { normalisePath } from "../policy/paths.js";
+import { parsePolicy } from "../policy/policy.js";
+import { parsePolicyText } from "../policy/policy-text.js";
+import type { Policy } from "../policy/written.js";
+import { answerPreflight, isPreflight, withCors } from "./cors.js";
+import { forward, type Origin, type OriginBindings, parseOrigin } from "./origin.js";
+
+/** Written as a method, so that a handler may name its own types for `env` and `ctx`. */
+interface FetchHandler {
+  fetch(request: Request, env: unknown, ctx: unknown): Response | Promise<Response>;
+}
+
+export interface GatewayOptions extends Hooks {
+  /** Any fetch handler, in place of the binding `ORIGIN`. */
+  origin?: FetchHandler | FetchHandler["fetch"];
+}
+
+export interface Gateway {
+  fetch(request: Request, env: unknown, ctx: unknown): Response | Promise<Response>;
+}
+
+type GatewayEnv = { Bindings: AdminBindings & OriginBindings };
+
+/**
+ * Makes a Worker that limits requests by a policy, and proxies those that pass.
+ *
+ * @param policy TOML text, or the same shape as an object.
+ * @throws {ConfigError} if the policy is wrong, so that the Worker cannot be deployed.
+ * @example
+ * export default createGateway({ rules: [{ name: "api", limits: "100/min" }] });
+ */
+export function createGateway<const T extends string, const S extends string>(
+  policy: string | Policy<T, S>,
+  options: GatewayOptions = {},
+): Gateway {
+  const checkpoint = parseCheckpoint(policy, options);
+  const { cors } = checkpoint.policy;
+  const report = reporter(checkpoint.name, options.onError);
+  const recorder = new Recorder(report);
+  const originOf = originFinder(options.origin);
+
+  async function pass(c: Context<GatewayEnv>, url: URL): Promise<Response> {
+    const origin = originOf(c);
+    const exchange = new Exchange(c, url);
+    const refusal = await exchange.admit(checkpoint, (observation) =>
+      recorder.record(observation, c.env, exchange.waitUntil),
+    );
+    if (refusal) return refusal;
+
+    let response: Response;
+    try {
+      response = await forward(c.req.raw, url, origin, c.env.ORIGIN_SECRET);
+    } catch (cause) {
+      if (!c.req.raw.signal.aborted) report(new Error("The origin did not answer.", { cause }));
+      return exchange.deliver(problem(502, "The origin did not answer."), undefined);
+    }
+    return exchange.deliver(response, response.status);
+  }
+
+  function fail(error: unknown): Response {
+    if (error instanceof HTTPException) return error.getResponse();
+    report(error);
+    return problem(500, error instanceof ConfigError ? error.message : "The gateway failed.");
+  }
+
+  const admin = adminRoutes(checkpoint, recorder).onError(fail);
+  // Not a route, because no pattern matches every path that a client can send.
+  const app = new Hono<GatewayEnv>().notFound(async (c) => {
+    const request = c.req.raw;
+    const url = new URL(request.url);
+    if (isAdminPath(url.pathname)) return admin.fetch(request, c.env, c.executionCtx);
+    if (cors && isPreflight(request)) return answerPreflight(request, cors);
+    const response = await pass(c, url).catch(fail);
+    return cors ? withCors(response, request, cors) : response;
+  });
+  return { fetch: app.fetch as Gateway["fetch"] };
+}
+
+function parseCheckpoint(policy: unknown, options: GatewayOptions): Checkpoint {
+  parseFields(options, "", [...HOOK_NAMES, "origin"]);
+  checkHooks(options);
+  const customNames = Object.keys(options.sources ?? {});
+  return {
+    name: "gateway",
+    policy:
+      typeof policy === "string"
+        ? parsePolicyText(policy, customNames)
+        : parsePolicy(policy, customNames),
+    hooks: options,
+    exposesCharges: false,
+  };
+}
+
+function originFinder(handler: GatewayOptions["origin"]): (c: Context<GatewayEnv>) => Origin {
+  if (handler === undefined) {
+    let known: { binding: unknown; origin: Origin } | undefined;
+    return ({ env: { ORIGIN } }) => {
+      if (!known || known.binding !== ORIGIN)
+        known = { binding: ORIGIN, origin: parseOrigin(ORIGIN) };
+      return known.origin;
+    };
+  }
+  const target = typeof handler === "function" ? { fetch: handler } : handler;
+  if (!isTable(target) || typeof target.fetch !== "function") {
+    const fix = "Pass a function of the request, or put a URL in the binding ORIGIN.";
+    throw new ConfigError("origin", `${show(handler)} is not a fetch handler. ${fix}`);
+  }
+  return (c) => ({ fetch: (request) => target.fetch(request, c.env, c.executionCtx) });
+}
+
+/** Under any spelling, so that none of it can reach the origin. */
+function isAdminPath(path: string): boolean {
+  const isUnder = (spelling: string) => `${spelling}/`.startsWith(`${ADMIN_PATH}/`);
+  return isUnder(path) || isUnder(normalisePath(path));
+}

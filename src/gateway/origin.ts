@@ -1,0 +1,88 @@
+// Sends an admitted request on, and its response back, changing only what a proxy must.
+
+import { ConfigError, show } from "../core/errors.js";
+import { isTable } from "../core/fields.js";
+import { CLIENT_ADDRESS_HEADER } from "../http/request-facts.js";
+import { demoOrigin } from "./demo.js";
+
+export interface OriginBindings {
+  ORIGIN?: unknown;
+  ORIGIN_SECRET?: string;
+}
+
+export interface Origin {
+  fetch(request: Request): Response | Promise<Response>;
+  /** Set if requests go to another URL than the client's. */
+  readonly base?: Base;
+}
+
+interface Base {
+  readonly origin: string;
+  readonly host: string;
+  /** With no slash at its end. */
+  readonly path: string;
+}
+
+// A request from a client already has `redirect: "manual"`. One made in code does not.
+const send = (request: Request) =>
+  request.redirect === "manual" ? fetch(request) : fetch(request, { redirect: "manual" });
+
+export function parseOrigin(value: unknown): Origin {
+  if (value === "demo") return { fetch: demoOrigin };
+  if (value === "zone") return { fetch: send };
+  if (isTable(value) && typeof value.fetch === "function") {
+    const service = value as Pick<Fetcher, "fetch">;
+    return { fetch: (request) => service.fetch(request, { redirect: "manual" }) };
+  }
+  const fix = 'Use a URL such as "https://api.example.com", a service binding, "zone" or "demo".';
+  const url = typeof value === "string" && URL.canParse(value) ? new URL(value) : undefined;
+  if (!url || !["http:", "https:"].includes(url.protocol)) {
+    const problem = value === undefined ? "is missing" : `${show(value)} is not an origin`;
+    throw new ConfigError("ORIGIN", `${problem}. ${fix}`);
+  }
+  if (url.search || url.hash || url.username || url.password) {
+    throw new ConfigError("ORIGIN", "has a query, a fragment or a password. Give only a base URL.");
+  }
+  const path = url.pathname.replace(/\/+$/, "");
+  return { fetch: send, base: { origin: url.origin, host: url.host, path } };
+}
+
+export async function forward(
+  request: Request,
+  url: URL,
+  origin: Origin,
+  secret: string | undefined,
+): Promise<Response> {
+  const { base } = origin;
+  // Joined as text. Resolved against the base, a path like //other.example would change the host.
+  const target = base
+    ? base.origin + base.path + request.url.slice(url.origin.length)
+    : request.url;
+  const outgoing = new Request(target, request);
+  const { headers } = outgoing;
+  const address = headers.get(CLIENT_ADDRESS_HEADER);
+  if (address === null) headers.delete("X-Forwarded-For");
+  else headers.set("X-Forwarded-For", address);
+  headers.set("X-Forwarded-Host", url.host);
+  headers.set("X-Forwarded-Proto", url.protocol.slice(0, -1));
+  if (secret) headers.set("X-Origin-Secret", secret);
+
+  const received = await origin.fetch(outgoing);
+  // Copied whole, to make the headers mutable. Built from parts, it would lose a WebSocket.
+  const response = new Response(received.body, received);
+  const location = base && response.headers.get("Location");
+  if (base && location) response.headers.set("Location", relocate(location, target, base, url));
+  return response;
+}
+
+/** Points a `Location` on the origin's own host at the gateway. */
+function relocate(location: string, target: string, base: Base, gateway: URL): string {
+  if (!URL.canParse(location, target)) return location;
+  const { host, pathname, search, hash } = new URL(location, target);
+  const isAbsolute = URL.canParse(location) || location.startsWith("//");
+  const isUnderBase = `${pathname}/`.startsWith(`${base.path}/`);
+  const namesBase = isUnderBase && base.path !== "" && location.startsWith("/");
+  if (host !== base.host || !(isAbsolute || namesBase)) return location;
+  const path = isUnderBase ? pathname.slice(base.path.length) || "/" : pathname;
+  return gateway.origin + path + search + hash;
+}
