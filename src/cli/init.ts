@@ -1,0 +1,63 @@
+import { randomBytes } from "node:crypto";
+import { existsSync, mkdirSync, readFileSync, realpathSync, writeFileSync } from "node:fs";
+import { basename, join } from "node:path";
+import { Failure } from "./failure.js";
+import { dependencyFor, manifest, PACKAGE_DIR } from "./own-package.js";
+
+const shipped = (path: string) => readFileSync(join(PACKAGE_DIR, path), "utf8");
+
+/** Writes a gateway project, or nothing if any of its files is already there. */
+export function init(dir: string): string {
+  mkdirSync(dir, { recursive: true });
+  const token = randomBytes(24).toString("base64url");
+  const files = projectFiles(realpathSync(dir), token);
+  const taken = Object.keys(files).filter((file) => existsSync(join(dir, file)));
+  if (taken.length > 0) {
+    const fix = "Name a new folder, as in: edge-sluice init app";
+    throw new Failure(`${dir} already has ${taken.join(", ")}, so nothing was written. ${fix}`);
+  }
+  mkdirSync(join(dir, "src"), { recursive: true });
+  for (const [file, text] of Object.entries(files)) {
+    writeFileSync(join(dir, file), text, {
+      flag: "wx",
+      mode: file === ".dev.vars" ? 0o600 : 0o666,
+    });
+  }
+  return `Wrote a gateway to ${dir}. Its limits are in policy.toml.
+
+  cd ${/^[\w./-]+$/.test(dir) ? dir : JSON.stringify(dir)}
+  npm install
+  npm start
+
+The dashboard will be at http://localhost:8787/_sluice/, and its token is in .dev.vars.`;
+}
+
+function projectFiles(dir: string, token: string): Record<string, string> {
+  // A Worker's name becomes a DNS label, and must leave room for "-staging".
+  const words = basename(dir)
+    .toLowerCase()
+    .slice(0, 50)
+    .match(/[a-z\d]+/g);
+  const name = words?.join("-") ?? "gateway";
+  const packageJson = {
+    name,
+    private: true,
+    type: "module",
+    scripts: {
+      start: "wrangler dev",
+      check: "edge-sluice check",
+      deploy: 'wrangler deploy --env=""',
+      "deploy:staging": "wrangler deploy --env staging",
+    },
+    dependencies: { "edge-sluice": dependencyFor(dir), hono: manifest.peerDependencies.hono },
+    devDependencies: { wrangler: `^${manifest.devDependencies.wrangler}` },
+  };
+  return {
+    "package.json": `${JSON.stringify(packageJson, null, 2)}\n`,
+    "wrangler.toml": shipped("template/wrangler.toml").replace('"gateway"', `"${name}"`),
+    "policy.toml": shipped("policy.toml").replace("./policy", "./node_modules/edge-sluice/policy"),
+    "src/main.js": shipped("template/src/main.js"),
+    ".gitignore": "node_modules/\n.wrangler/\n.dev.vars*\n",
+    ".dev.vars": `ADMIN_TOKEN=${token}\n`,
+  };
+}

@@ -1,0 +1,94 @@
+// Runs logged requests through the gateway's own rule evaluation, on the logs' clock.
+
+import { createClient } from "../../limiter/client.js";
+import { connect } from "../../limiter/connect.js";
+import { memoryStore } from "../../limiter/memory-store.js";
+import type { Facts, Need } from "../../policy/facts.js";
+import { needsOfMatcher } from "../../policy/matcher.js";
+import { type Host, Passage } from "../../policy/passage.js";
+import type { Policy } from "../../policy/policy.js";
+import { needsOf, type Rule } from "../../policy/rule.js";
+import { formatShare } from "../../ui/widgets.js";
+import type { Progress } from "../terminal.js";
+import { type Logs, readLogs } from "./logs.js";
+import { RuleTally } from "./tally.js";
+import { Timeline } from "./timeline.js";
+
+export interface Replay {
+  readonly logs: Logs;
+  readonly requests: number;
+  readonly refused: number;
+  readonly timeline: Timeline;
+  readonly rules: readonly { readonly tally: RuleTally; readonly timeline: Timeline }[];
+  /** What exemptions need and the logs lack. Those exemptions were not applied. */
+  readonly exemptionsLack: readonly Need[];
+}
+
+export async function replay(
+  policy: Policy,
+  files: readonly string[],
+  progress: Progress,
+): Promise<Replay> {
+  const exemptionNeeds = policy.exempt.flatMap(needsOfMatcher);
+  const needs = new Set([...policy.rules.flatMap(needsOf), ...exemptionNeeds]);
+  const logs = await readLogs(files, [...needs], progress);
+  const isLacking = (need: Need) => logs.lacking.has(need);
+  const newTimeline = () => new Timeline(logs.firstTime, logs.lastTime);
+
+  const results = new Map(
+    policy.rules.map((rule) => {
+      const tally = new RuleTally(rule, needsOf(rule).filter(isLacking));
+      return [rule, { tally, timeline: newTimeline() }];
+    }),
+  );
+  const runnable: Policy = {
+    ...policy,
+    rules: policy.rules.filter((rule) => !needsOf(rule).some(isLacking)),
+    exempt: policy.exempt.filter((matcher) => !needsOfMatcher(matcher).some(isLacking)),
+  };
+
+  let now = 0;
+  let status: number | undefined;
+  const connection = connect(memoryStore({ now: () => now }), "store");
+  const host: Host = {
+    clientFor: (rule: Rule) => createClient(rule, connection),
+    sleeps: false,
+    exposesCharges: false,
+    observe(observation) {
+      const result = results.get(observation.rule);
+      result?.tally.add(observation, now, status);
+      result?.timeline.add(now, observation.outcome);
+    },
+  };
+
+  const timeline = newTimeline();
+  let [requests, refused] = [0, 0];
+  for (const [time, values] of logs.spool.inTimeOrder()) {
+    const logged = (need: Need) => values[logs.needs.indexOf(need)] || undefined;
+    now = time;
+    status = Number(logged("status")) || undefined;
+    const passage = new Passage();
+    const stop = await passage.run(runnable, factsOf(logged), host);
+    if (stop) refused++;
+    else if (status !== undefined) await passage.conclude(status);
+    timeline.add(time, stop ? "refused" : "allowed");
+    if (++requests % 100_000 === 0) {
+      progress.update(`Replaying: ${formatShare(requests, logs.spool.size)}`);
+    }
+  }
+  const exemptionsLack = [...new Set(exemptionNeeds.filter(isLacking))];
+  return { logs, requests, refused, timeline, rules: [...results.values()], exemptionsLack };
+}
+
+function factsOf(logged: (need: Need) => string | undefined): Facts {
+  return {
+    method: logged("method") ?? "",
+    path: logged("path") ?? "/",
+    query: logged("query") ?? "",
+    host: logged("host"),
+    ip: logged("ip"),
+    country: logged("country"),
+    asn: logged("asn"),
+    header: (name) => logged(`header:${name}`),
+  };
+}

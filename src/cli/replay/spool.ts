@@ -1,0 +1,44 @@
+const PAGE_BYTES = 8 * 1024 * 1024;
+
+/**
+ * Holds every request of the logs until they can be sorted. They are packed as bytes outside the
+ * heap, where ten million strings would not fit.
+ */
+export class Spool {
+  readonly #pages: Buffer[] = [];
+  readonly #times: number[] = [];
+  /** Where each record starts, counting through all the pages. */
+  readonly #positions: number[] = [];
+  #used = PAGE_BYTES;
+
+  get size(): number {
+    return this.#times.length;
+  }
+
+  add(time: number, values: readonly string[]): void {
+    const record = `${JSON.stringify(values)}\n`;
+    let page = this.#pages.at(-1);
+    if (!page || this.#used + 3 * record.length > PAGE_BYTES) {
+      page = Buffer.allocUnsafe(PAGE_BYTES);
+      this.#pages.push(page);
+      this.#used = 0;
+    }
+    this.#times.push(time);
+    this.#positions.push((this.#pages.length - 1) * PAGE_BYTES + this.#used);
+    this.#used += page.write(record, this.#used);
+  }
+
+  /** Records of equal time keep the order in which they were added. */
+  *inTimeOrder(): Generator<[time: number, values: string[]]> {
+    const timeOf = (index: number) => this.#times[index] ?? 0;
+    const order = Uint32Array.from(this.#times.keys()).sort(
+      (a, b) => timeOf(a) - timeOf(b) || a - b,
+    );
+    for (const index of order) {
+      const position = this.#positions[index] ?? 0;
+      const page = this.#pages[Math.floor(position / PAGE_BYTES)] as Buffer;
+      const start = position % PAGE_BYTES;
+      yield [timeOf(index), JSON.parse(page.toString("utf8", start, page.indexOf(10, start)))];
+    }
+  }
+}
