@@ -110,8 +110,12 @@ export function adopt(ledger: Ledger, limits: readonly Limit[]): Ledger {
   }
   if (usage === ledger.usage) return ledger;
   // The change takes effect at the last turn, so that turn stays even if its caller gives up.
-  const last = ledger.turns.at(-1);
-  return { ...ledger, usage, turns: last ? ledger.turns.with(-1, [null, last[1]]) : ledger.turns };
+  const [ticket = null, at = 0] = ledger.turns.at(-1) ?? [];
+  return {
+    ...ledger,
+    usage,
+    turns: ticket === null ? ledger.turns : [...ledger.turns, [null, at]],
+  };
 }
 
 /** Charges a limit that the ledger has adopted, whether or not there is room. */

@@ -10,9 +10,10 @@ const MAX_SETTLED = 64;
 
 export function enqueue(ledger: Ledger, ticket: number, at: number): Ledger {
   const turns: Turn[] = [...ledger.turns, [ticket, at]];
-  const second = turns[1];
-  // Past the bound, the two soonest become one turn that is there to stay.
-  if (turns.length > MAX_OPEN_CHARGES && second) turns.splice(0, 2, [null, second[1]]);
+  // Past the bound, the soonest become one turn that is there to stay.
+  const excess = turns.length - MAX_OPEN_CHARGES;
+  const lastMerged = excess > 0 && turns[excess];
+  if (lastMerged) turns.splice(0, excess + 1, [null, lastMerged[1]]);
   return { ...ledger, turns };
 }
 
