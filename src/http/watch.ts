@@ -35,8 +35,17 @@ export function watch(response: Response, watcher: Watcher): Watched {
 function watchBody(response: Response, body: ReadableStream, watcher: Watcher): Watched {
   const reader: ReadableStreamDefaultReader<Uint8Array> = body.getReader();
   let isAbandoned = false;
+  let pending: Promise<Uint8Array | undefined> | undefined;
 
-  async function read(): Promise<Uint8Array | undefined> {
+  /** workerd allows one read at a time, so reading on joins one that the client had begun. */
+  function read(): Promise<Uint8Array | undefined> {
+    pending ??= readChunk().finally(() => {
+      pending = undefined;
+    });
+    return pending;
+  }
+
+  async function readChunk(): Promise<Uint8Array | undefined> {
     try {
       const { done, value } = await reader.read();
       if (done) watcher.onEnd();
