@@ -39,6 +39,10 @@ export function checkShape<S extends v.GenericSchema>(
   const field = fieldOf(keys) || rootName;
   if (isUnknownField({ issue })) {
     const parent = keys.slice(0, -1);
+    // In TOML, a line that comes after a [[rules]] header is part of that rule.
+    if (parent.length === 2 && fieldsAt(schema, []).includes(String(keys.at(-1)))) {
+      throw new ConfigError(field, "belongs at the top of the policy. Move it above the rules.");
+    }
     throw unknownField(fieldOf(parent), String(keys.at(-1)), fieldsAt(schema, parent));
   }
   if (issue.input === undefined)

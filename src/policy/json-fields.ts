@@ -36,7 +36,7 @@ export function scanJson(
   function begin(kind: "string" | "literal"): void {
     const current = level();
     reading = kind;
-    token = current && (current.key === undefined || pathHere()) ? "" : undefined;
+    token = current && (current.key === undefined || pathHere() !== undefined) ? "" : undefined;
   }
 
   function keep(text: string, from: number, to: number): void {

@@ -38,6 +38,8 @@ export function lineOfField(text: string, field: string): number | undefined {
   // A cut through a value of several lines does not parse, so it moves on to the value's end.
   const depthWithin = (lineCount: number): number => {
     for (let end = lineCount; end <= lines.length; end++) {
+      if (end < lines.length && /^[^#]*[,[]\s*(?:#.*)?$|^\s*(?:#.*)?$/s.test(lines[end - 1] ?? ""))
+        continue;
       try {
         return depthOf(parse(`${lines.slice(0, end).join("\n")}\n`), keys);
       } catch {}
