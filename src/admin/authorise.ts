@@ -33,13 +33,13 @@ export async function authorise(
     : (await reserve(client, id, order)).reply;
   if (!decision.allowed) {
     const retryAfter = String(wholeSeconds(decision.retryAfterMs ?? 0));
-    return problem(429, "Too many wrong tokens. Retry later.", {}, { "Retry-After": retryAfter });
+    return problem(429, "Too many wrong tokens. Retry later.", {}, [["Retry-After", retryAfter]]);
   }
   return isRight ? undefined : unauthorised("The admin token is wrong.");
 }
 
 function unauthorised(detail: string): Response {
-  return problem(401, detail, {}, { "WWW-Authenticate": "Bearer" });
+  return problem(401, detail, {}, [["WWW-Authenticate", "Bearer"]]);
 }
 
 /** Hashed first, so that the time taken tells nothing of the length either. */

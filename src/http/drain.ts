@@ -1,3 +1,5 @@
+import { ignore } from "../limiter/promises.js";
+
 const MAX_DRAIN_BYTES = 64 * 1024 * 1024;
 const MAX_DRAIN_MS = 2000;
 
@@ -10,7 +12,7 @@ export async function drain(request: Request): Promise<void> {
   if (!body || body.locked || request.bodyUsed) return;
   if (Number(request.headers.get("content-length")) > MAX_DRAIN_BYTES) return;
   const reader = body.getReader();
-  const giveUp = () => reader.cancel().catch(() => {});
+  const giveUp = () => reader.cancel().catch(ignore);
   const timer = setTimeout(giveUp, MAX_DRAIN_MS);
   try {
     for (let bytes = 0; bytes <= MAX_DRAIN_BYTES; ) {

@@ -5,6 +5,7 @@ import type { Context } from "hono";
 import type { Amounts } from "../core/cost.js";
 import { type Client, createClient } from "../limiter/client.js";
 import { connect } from "../limiter/connect.js";
+import { ignore } from "../limiter/promises.js";
 import { reporter } from "../limiter/report.js";
 import type { Settings } from "../limiter/settings.js";
 import type { WaitUntil } from "../limiter/store.js";
@@ -64,7 +65,7 @@ export class Exchange {
       exposesCharges: checkpoint.exposesCharges,
       signal: () => {
         // A client that leaves the queue must still be there to give its turn back.
-        this.waitUntil?.(running.catch(() => {}));
+        this.waitUntil?.(running.catch(ignore));
         return c.req.raw.signal;
       },
       costOf: costOf && ((rule) => costOf(c, rule)),

@@ -40,7 +40,7 @@ declare module "hono" {
 }
 
 /** Stacked middlewares share an exchange, so that a later refusal cancels the earlier charges. */
-const exchanges = new WeakMap<Context, Exchange>();
+const EXCHANGE = Symbol("exchange");
 
 /**
  * Limits the requests that pass through it.
@@ -55,9 +55,9 @@ export function rateLimit<const T extends string, const S extends string>(
   const checkpoint = parseOptions(options as RateLimitOptions);
 
   return async function rateLimit(c, next) {
-    const outer = exchanges.get(c);
+    const outer: Exchange | undefined = c.get(EXCHANGE);
     const exchange = outer ?? new Exchange(c);
-    exchanges.set(c, exchange);
+    c.set(EXCHANGE, exchange);
     const refusal = await exchange.admit(checkpoint);
     if (refusal) return refusal;
 

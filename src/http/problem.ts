@@ -1,4 +1,5 @@
 import type { Fields } from "../core/fields.js";
+import { addHeaders, type HeaderList } from "./limit-headers.js";
 
 const TITLES = {
   400: "Bad Request",
@@ -17,15 +18,13 @@ export function problem(
   status: keyof typeof TITLES,
   detail: string,
   members: Fields = {},
-  headers: Record<string, string> = {},
+  headers: HeaderList = [],
 ): Response {
   const body = { type: "about:blank", title: TITLES[status], status, detail, ...members };
-  return new Response(JSON.stringify(body), {
-    status,
-    headers: {
-      "Content-Type": "application/problem+json",
-      "Cache-Control": "no-store",
-      ...headers,
-    },
-  });
+  // In workerd, setting headers is faster than passing them to the constructor.
+  return addHeaders(new Response(JSON.stringify(body), { status }), [
+    ["Content-Type", "application/problem+json"],
+    ["Cache-Control", "no-store"],
+    ...headers,
+  ]);
 }

@@ -57,7 +57,7 @@ function standardRefusal(refusal: Ruling, headers: HeaderList): Response {
     "violated-policies": violated,
     id,
   };
-  return problem(status, detail, members, Object.fromEntries(headers));
+  return problem(status, detail, members, headers);
 }
 
 async function attempt<T>(name: string, hook: () => T, report: Report) {

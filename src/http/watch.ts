@@ -1,5 +1,7 @@
 // Passes a response on unchanged, and says when it is over.
 
+import { ignore } from "../limiter/promises.js";
+
 export interface Watcher {
   /** Sees each chunk. If it is set, the body is read to its end even after the client has left. */
   readonly feed: ((chunk: Uint8Array) => void) | undefined;
@@ -89,7 +91,7 @@ function withLength(stream: ReadableStream<Uint8Array>, headers: Headers): Reada
     return stream;
   }
   const { readable, writable } = new FixedLengthStream(length);
-  stream.pipeTo(writable).catch(() => {});
+  stream.pipeTo(writable).catch(ignore);
   return readable;
 }
 

@@ -4,43 +4,32 @@
 // and promises, never I/O. Each waiter has a timer of its own, or its request is cancelled as hung.
 // Each waiter is kept alive by `waitUntil`, because any of them may have to lead the next batch.
 
-import { LRUCache } from "lru-cache";
 import type { Answer, Call } from "../core/call.js";
 import type { Terms } from "../core/terms.js";
-import { deferred, type Resolvers, timedOut, withTimeout } from "./promises.js";
+import { deferred, ignore, type Resolvers, sleep, timedOut } from "./promises.js";
 import type { Caller, Send } from "./store.js";
 
 /** With only one, a light load would wait a whole round trip for its place. */
 const MAX_IN_FLIGHT = 4;
+const GATHER_MS = 2;
 const MAX_BATCH = 500;
 const MAX_QUEUED = 10_000;
+const MAX_LANES = 4096;
 
 export type SendBatch = (id: string, terms: Terms, calls: readonly Call[]) => Promise<Answer[]>;
+
+type Lanes = Map<string, Lane>;
 
 interface Waiter {
   readonly call: Call;
   readonly timeoutMs: number;
   readonly answer: Resolvers<Answer>;
-  /** Resolves with the batch that this waiter must send, or with nothing if another does. */
+  /** Resolves with the batch that this waiter must send, or with null if it need not. */
   readonly duty: Resolvers<readonly Waiter[] | null>;
 }
 
-/** The calls for one key, on one set of terms. */
-interface Lane {
-  readonly id: string;
-  readonly terms: Terms;
-  readonly queue: Set<Waiter>;
-  inFlight: number;
-}
-
-interface Lanes {
-  get(id: string): Lane | undefined;
-  set(id: string, lane: Lane): unknown;
-  delete(id: string): unknown;
-}
-
 export function withBatching(sendBatch: SendBatch): Send {
-  const sharedLanes = new LRUCache<string, Lane>({ max: 4096 });
+  const sharedLanes: Lanes = new Map();
   let lanesOfThisTick: Lanes | undefined;
 
   // Without `waitUntil` a caller can vanish mid-batch, so it travels only with calls made in the
@@ -56,77 +45,122 @@ export function withBatching(sendBatch: SendBatch): Send {
     return lanesOfThisTick;
   }
 
-  async function fly(lanes: Lanes, lane: Lane, calls: readonly Call[], timeoutMs: number) {
-    try {
-      return await withTimeout(sendBatch(lane.id, lane.terms, calls), timeoutMs);
-    } finally {
-      handOver(lanes, lane);
+  return (id, call, caller) => {
+    const lanes = lanesFor(caller);
+    let lane = lanes.get(id);
+    if (lane?.terms !== caller.terms) {
+      // A lane that is forgotten still serves its own queue, so this costs only some batching.
+      if (lanes.size >= MAX_LANES) lanes.clear();
+      lane = new Lane(lanes, id, caller.terms, sendBatch);
+      lanes.set(id, lane);
     }
+    return lane.send(call, caller);
+  };
+}
+
+/** The calls for one key, on one set of terms. */
+class Lane {
+  readonly terms: Terms;
+  readonly #lanes: Lanes;
+  readonly #id: string;
+  readonly #sendBatch: SendBatch;
+  readonly #queue = new Set<Waiter>();
+  #inFlight = 0;
+  /** Whether its last batch had more calls than may fly singly. */
+  #isBusy = false;
+  #isGathering = false;
+
+  constructor(lanes: Lanes, id: string, terms: Terms, sendBatch: SendBatch) {
+    this.terms = terms;
+    this.#lanes = lanes;
+    this.#id = id;
+    this.#sendBatch = sendBatch;
   }
 
-  async function lead(lanes: Lanes, lane: Lane, batch: readonly Waiter[]): Promise<void> {
+  send(call: Call, caller: Caller): Promise<Answer> {
+    const hasRoom = this.#inFlight < MAX_IN_FLIGHT;
+    if (hasRoom && !this.#isBusy) {
+      this.#inFlight++;
+      const answer = this.#fly([call], caller.timeoutMs).then((all) => answerAt(all, 0));
+      caller.waitUntil?.(answer.catch(ignore));
+      return answer;
+    }
+    if (hasRoom && !this.#isGathering) caller.waitUntil?.(this.#gather());
+    return this.#wait(call, caller);
+  }
+
+  /** A busy lane holds a free place for a moment, since more calls are coming. */
+  async #gather(): Promise<void> {
+    this.#inFlight++;
+    this.#isGathering = true;
+    await sleep(GATHER_MS);
+    this.#isGathering = false;
+    this.#handOver();
+  }
+
+  #wait(call: Call, { timeoutMs, waitUntil }: Caller): Promise<Answer> {
+    if (this.#queue.size >= MAX_QUEUED) {
+      throw Object.assign(new Error("Too many calls are queued for one key."), {
+        overloaded: true,
+      });
+    }
+    const waiter: Waiter = { call, timeoutMs, answer: deferred(), duty: deferred() };
+    this.#queue.add(waiter);
+    const timer = setTimeout(() => {
+      // A lane this slow may have lost its leaders, so later calls start a new one.
+      if (this.#queue.delete(waiter)) this.#close();
+      waiter.duty.resolve(null);
+      waiter.answer.reject(timedOut(timeoutMs));
+    }, timeoutMs);
+    const done = () => {
+      clearTimeout(timer);
+      waiter.duty.resolve(null);
+    };
+    waiter.answer.promise.then(done, done);
+    const duty = waiter.duty.promise.then((batch) => batch && this.#lead(batch));
+    waitUntil?.(duty);
+    return waiter.answer.promise;
+  }
+
+  async #lead(batch: readonly Waiter[]): Promise<void> {
     const calls = batch.map(({ call }) => call);
-    const timeoutMs = Math.max(...batch.map((waiter) => waiter.timeoutMs));
     try {
-      const answers = await fly(lanes, lane, calls, timeoutMs);
+      const answers = await this.#fly(calls, Math.max(...batch.map(({ timeoutMs }) => timeoutMs)));
       for (const [index, { answer }] of batch.entries()) answer.resolve(answerAt(answers, index));
     } catch (error) {
       for (const { answer } of batch) answer.reject(error);
     }
   }
 
-  function wait(lanes: Lanes, lane: Lane, call: Call, caller: Caller): Promise<Answer> {
-    if (lane.queue.size >= MAX_QUEUED) {
-      throw Object.assign(new Error("Too many calls are queued for one key."), {
-        overloaded: true,
-      });
-    }
-    const { timeoutMs } = caller;
-    const waiter: Waiter = { call, timeoutMs, answer: deferred(), duty: deferred() };
-    lane.queue.add(waiter);
-    const timer = setTimeout(() => {
-      // A lane this slow may have lost its leaders, so later calls start a new one.
-      if (lane.queue.delete(waiter)) close(lanes, lane);
-      waiter.duty.resolve(null);
-      waiter.answer.reject(timedOut(timeoutMs));
-    }, timeoutMs);
-    const duty = waiter.duty.promise.then((batch) => batch && lead(lanes, lane, batch));
-    caller.waitUntil?.(duty);
-    return waiter.answer.promise.finally(() => {
+  async #fly(calls: readonly Call[], timeoutMs: number): Promise<Answer[]> {
+    const { promise, resolve, reject } = deferred<Answer[]>();
+    const timer = setTimeout(() => reject(timedOut(timeoutMs)), timeoutMs);
+    try {
+      this.#sendBatch(this.#id, this.terms, calls).then(resolve, reject);
+      return await promise;
+    } finally {
       clearTimeout(timer);
-      waiter.duty.resolve(null);
-    });
-  }
-
-  return (id, call, caller) => {
-    const lanes = lanesFor(caller);
-    let lane = lanes.get(id);
-    if (lane?.terms !== caller.terms) {
-      lane = { id, terms: caller.terms, queue: new Set(), inFlight: 0 };
-      lanes.set(id, lane);
+      this.#handOver();
     }
-    if (lane.inFlight >= MAX_IN_FLIGHT) return wait(lanes, lane, call, caller);
-    lane.inFlight++;
-    const answer = fly(lanes, lane, [call], caller.timeoutMs).then((all) => answerAt(all, 0));
-    caller.waitUntil?.(answer.catch(() => {}));
-    return answer;
-  };
-}
-
-/** Gives a finished call's place to the queue, if there is one. */
-function handOver(lanes: Lanes, lane: Lane): void {
-  const batch: Waiter[] = [];
-  for (const waiter of lane.queue) {
-    lane.queue.delete(waiter);
-    if (batch.push(waiter) === MAX_BATCH) break;
   }
-  const [leader] = batch;
-  if (leader) leader.duty.resolve(batch);
-  else if (--lane.inFlight === 0) close(lanes, lane);
-}
 
-function close(lanes: Lanes, lane: Lane): void {
-  if (lanes.get(lane.id) === lane) lanes.delete(lane.id);
+  /** Gives a place in flight to the queue, or else frees it. A gathering keeps its queue. */
+  #handOver(): void {
+    const batch: Waiter[] = [];
+    for (const waiter of this.#isGathering ? [] : this.#queue) {
+      this.#queue.delete(waiter);
+      if (batch.push(waiter) === MAX_BATCH) break;
+    }
+    const [leader] = batch;
+    if (leader) {
+      this.#isBusy = batch.length > MAX_IN_FLIGHT;
+      leader.duty.resolve(batch);
+    } else if (--this.#inFlight === 0 && !this.#isBusy) this.#close();
+  }
+
+  #close(): void {
+    if (this.#lanes.get(this.#id) === this) this.#lanes.delete(this.#id);
+  }
 }
 
 function answerAt(answers: readonly Answer[], index: number): Answer {

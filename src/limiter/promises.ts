@@ -21,14 +21,8 @@ export function timedOut(timeoutMs: number): Error {
   return new Error(`The key's object did not answer within ${timeoutMs} ms.`);
 }
 
-export function withTimeout<T>(work: Promise<T>, timeoutMs: number): Promise<T> {
-  return new Promise((resolve, reject) => {
-    const timer = setTimeout(() => reject(timedOut(timeoutMs)), timeoutMs);
-    Promise.resolve(work)
-      .then(resolve, reject)
-      .then(() => clearTimeout(timer));
-  });
-}
+/** For a promise whose failure is dealt with elsewhere, or does not matter. */
+export function ignore(): void {}
 
 /** Ends early, without an error, if the signal aborts. */
 export function sleep(ms: number, signal?: AbortSignal): Promise<void> {

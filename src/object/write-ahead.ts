@@ -46,11 +46,11 @@ export class WriteAhead {
   /** Counts a charge, and says whether the stored margin covers it. */
   covers(limits: readonly Limit[], cost: Amounts, now: number): boolean {
     if (!areSame(limits, this.#limits)) {
-      this.#limits = limits;
       this.#thisSecond = noTraffic();
       this.#lastSecond = noTraffic();
       this.#until = 0;
     }
+    this.#limits = limits;
     this.#turnOver(now);
     const traffic = this.#thisSecond;
     traffic.charges++;
@@ -94,5 +94,7 @@ export class WriteAhead {
 }
 
 function areSame(a: readonly Limit[], b: readonly Limit[]): boolean {
-  return a === b || JSON.stringify(a) === JSON.stringify(b);
+  const isSame = (limit: Limit, other: Limit | undefined) =>
+    other && Object.entries(limit).every(([field, value]) => Reflect.get(other, field) === value);
+  return a === b || (a.length === b.length && a.every((limit, index) => isSame(limit, b[index])));
 }

@@ -1,4 +1,5 @@
 import { MAX_BODY_BYTES } from "../core/bounds.js";
+import { ignore } from "../limiter/promises.js";
 import { scanJson } from "./json-fields.js";
 
 export interface Body {
@@ -20,7 +21,7 @@ export async function readBody(stream: ReadableStream | null, contentType: strin
     size += value.byteLength;
     if (size > MAX_BODY_BYTES) {
       // Not awaited: cancelling one branch of a cloned body waits for the other.
-      reader.cancel().catch(() => {});
+      reader.cancel().catch(ignore);
       return { size, values: () => [] };
     }
   }
