@@ -1,7 +1,8 @@
 import { createLimiter } from "../../src/index.ts";
 import { written } from "../support/model.js";
+import { seededRandom } from "../support/random.js";
 import { excessAdmitted, excessLost } from "./audit.js";
-import { namespaceFor, Scheduler, SimulatedObject, seededRandom } from "./world.js";
+import { namespaceFor, Scheduler, SimulatedObject } from "./world.js";
 
 /** Shortly before the hour, so that runs cross into a new quota period. */
 const START = Date.UTC(2026, 11, 25, 9, 59, 57);

@@ -1,0 +1,115 @@
+// Memory, size and the command line: everything in the benchmark that is not a load on workerd.
+
+import { once } from "node:events";
+import { createWriteStream, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { gzipSync } from "node:zlib";
+import { bundle, gatewaySource, ROOT, scratchDir } from "../test/support/runtime.js";
+import { besideHere, percentile, run } from "./measure.js";
+
+const node = (...args) => run(process.execPath, args);
+const inNode = async (...args) =>
+  JSON.parse((await node("--expose-gc", besideHere("in-node.js"), ...args)).stdout);
+const medianOfFive = async (measure) => {
+  const values = [];
+  for (let i = 0; i < 5; i++) values.push(await measure());
+  return percentile(values, 0.5);
+};
+
+export async function memory(verdict) {
+  const perSecond = await medianOfFive(() => inNode("decisions"));
+  verdict("memoryStore, decisions a second", perSecond, { least: 500_000, isGuide: true });
+  verdict("heap after 100,000 keys, MB", await inNode("heap", "100000"), { most: 32 });
+  verdict("heap after 1,000,000 keys, MB", await inNode("heap", "1000000"), { most: 32 });
+  const [usual, large] = [await inNode("scaled", "8000"), await inNode("scaled", "80000")];
+  for (const name of Object.keys(usual)) {
+    verdict(`time for ten times the ${name}`, large[name] / usual[name], { most: 15 });
+  }
+}
+
+export async function bundles() {
+  const dir = scratchDir();
+  const stub = join(dir, "workers.mjs");
+  writeFileSync(stub, "export class DurableObject {}");
+  const object = 'export { LimiterObject } from "edge-sluice/worker";';
+  const sources = {
+    "library alone": 'export { createLimiter } from "edge-sluice";',
+    "library and object": `export { createLimiter } from "edge-sluice"; ${object}`,
+    gateway: gatewaySource('[[rules]]\nname = "api"\nlimits = "100/min"'),
+  };
+  for (const [name, source] of Object.entries(sources)) {
+    const text = await bundle(source, {
+      minify: true,
+      external: [],
+      alias: { "cloudflare:workers": stub },
+    });
+    const file = join(dir, "bundle.mjs");
+    writeFileSync(file, text);
+    // A Worker's clock stands still while it starts, so V8 is timed under Node. The first line loads
+    // the web APIs that workerd has built in.
+    const timing = `new Response(); await import(${JSON.stringify(stub)}); const start = performance.now();
+      await import(${JSON.stringify(file)}); console.log(performance.now() - start);`;
+    const ms = await medianOfFive(async () =>
+      Number((await node("--input-type=module", "-e", timing)).stdout),
+    );
+    const kb = (bytes) => Math.round(bytes / 1024);
+    console.log(
+      `${name}: ${kb(text.length)} KiB, ${kb(gzipSync(text).length)} KiB gzipped, starts in ${ms.toFixed(1)} ms`,
+    );
+  }
+}
+
+const REPLAY_POLICY = `[[rules]]
+name = "login"
+match = { path = "/login", methods = ["POST"] }
+limits = "7/min"
+[[rules]]
+name = "site"
+limits = [{ rate = "3/s", burst = 10 }, "30/min"]`;
+
+/** 50 requests a second from 20,000 addresses, a few of them busy. A tenth are logins. */
+async function writeLog(file, lines) {
+  const stream = createWriteStream(file);
+  for (let i = 0; i < lines; i++) {
+    const client = Math.floor(20_000 * ((Math.imul(i, 0x9e3779b1) >>> 0) / 2 ** 32) ** 4);
+    const [, day, month, year, clock] = new Date(Date.UTC(2026, 0, 1) + i * 20 + (i % 7) * 300)
+      .toUTCString()
+      .split(" ");
+    const request = i % 10 === 0 ? "POST /login" : `GET /items/${i % 5000}?page=${i % 13}`;
+    const line = `198.18.${client >> 8}.${client & 255} - - [${day}/${month}/${year}:${clock} +0000] "${request} HTTP/1.1" 200 512 "-" "Mozilla/5.0 (X11; Linux x86_64) Gecko/20100101 Firefox/140.0"\n`;
+    if (!stream.write(line)) await once(stream, "drain");
+  }
+  await once(stream.end(), "close");
+}
+
+export async function replay(verdict) {
+  const dir = scratchDir();
+  const [log, policy] = [join(dir, "access.log"), join(dir, "policy.toml")];
+  writeFileSync(policy, REPLAY_POLICY);
+  const reportMemory =
+    'data:text/javascript,process.on("exit",()=>console.error(process.resourceUsage().maxRSS))';
+  for (const millions of [1, 10]) {
+    await writeLog(log, millions * 1e6);
+    const start = performance.now();
+    const { stdout, stderr } = await node(
+      "--import",
+      reportMemory,
+      join(ROOT, "dist/cli/main.js"),
+      "replay",
+      log,
+      "--policy",
+      policy,
+      "--json",
+    );
+    const seconds = (performance.now() - start) / 1000;
+    if (JSON.parse(stdout).requests !== millions * 1e6) throw new Error("Replay lost lines.");
+    verdict(`replay of ${millions} million lines, s`, seconds, {
+      most: 15 * millions,
+      isGuide: true,
+    });
+    verdict(`replay of ${millions} million lines, MB`, Number(stderr) / 1024, {
+      most: 300 * millions,
+      isGuide: true,
+    });
+  }
+}

@@ -1,0 +1,90 @@
+// 200,000 requests through the gateway, of which 30% disconnect. It fails at a hang, an error, an
+// admission too many, or a slot that is never given back.
+
+import { Agent, request } from "node:http";
+import { setTimeout as sleep } from "node:timers/promises";
+import { seededRandom } from "../test/support/random.js";
+import { startOrigin, startWorkers, stopAll } from "../test/support/runtime.js";
+import { gateway } from "./workers.js";
+
+const REQUESTS = 200_000;
+const CONNECTIONS = 64;
+const HANG_MS = 20_000;
+const QUOTA = 40_000;
+
+// Neither limit refills during the run, and the third rule's slots must all come back.
+const rules = [
+  { name: "quota", match: { path: "/quota" }, limits: { quota: `${QUOTA}/month` } },
+  { name: "rate", match: { path: "/rate" }, limits: { rate: "1/day", burst: QUOTA } },
+  { name: "slots", match: { path: "/slots" }, limits: { concurrent: 1000, lease: "1h" } },
+];
+const reached = { "/quota": 0, "/rate": 0, "/slots": 0 };
+const origin = await startOrigin(({ url }, response) => {
+  origin.seen.length = 0;
+  reached[url]++;
+  response.end("ok");
+});
+const runtime = await startWorkers([gateway(origin.url, rules)]);
+const agent = new Agent({ keepAlive: true });
+const random = seededRandom(1);
+const outcomes = {};
+
+function exchange() {
+  const leaves = random.chance(0.3);
+  const path = random.chance(0.05) ? "/slots" : random.pick(["/quota", "/rate"]);
+  return new Promise((resolve) => {
+    const outgoing = request(runtime.url + path, { agent, timeout: HANG_MS });
+    outgoing
+      .on("timeout", () => resolve("hang"))
+      .on("error", () => resolve(leaves ? "left" : "error"));
+    outgoing.on("response", (response) => {
+      response.on("error", () => {}).resume();
+      if (!leaves) response.on("end", () => resolve(response.statusCode));
+    });
+    outgoing.end(() => {
+      if (!leaves) return;
+      // Taken from the pool first, so that the reset cannot hit another request.
+      const { socket } = outgoing;
+      socket.emit("agentRemove");
+      outgoing.shouldKeepAlive = false;
+      setTimeout(
+        () => {
+          if (!socket.destroyed && !socket.writableEnded) socket.resetAndDestroy();
+          resolve("left");
+        },
+        random.int(0, 8),
+      );
+    });
+  });
+}
+
+let sent = 0;
+await Promise.all(
+  Array.from({ length: CONNECTIONS }, async () => {
+    while (sent++ < REQUESTS) {
+      const outcome = await exchange();
+      outcomes[outcome] = (outcomes[outcome] ?? 0) + 1;
+    }
+  }),
+);
+await sleep(2000);
+const slotsHeld =
+  999 - Number((await runtime.fetch("/slots")).headers.get("X-RateLimit-Remaining"));
+const runtimeErrors = runtime
+  .log()
+  .split("\n")
+  .filter((line) => /different request|hung|hang|edge-sluice|Uncaught/i.test(line));
+const reported = (await (await runtime.fetch("/counts")).json()).reported;
+agent.destroy();
+await stopAll();
+
+console.log(
+  { outcomes, reached, slotsHeld, reported, runtimeErrors: runtimeErrors.length },
+  ...new Set(runtimeErrors),
+);
+const isClean =
+  Object.keys(outcomes).every((outcome) => ["200", "429", "left"].includes(outcome)) &&
+  Math.max(reached["/quota"], reached["/rate"]) <= QUOTA &&
+  slotsHeld + reported + runtimeErrors.length === 0;
+console.log(isClean ? "The soak passed." : "The soak FAILED.");
+process.exitCode = isClean ? 0 : 1;

@@ -1,0 +1,154 @@
+// The Workers under test. Each counts its own work, and reports it at /counts.
+
+import { sqlite } from "../test/support/runtime.js";
+
+/** Locally a Worker and its objects share an isolate, so they can share these counters. */
+const COUNTING = `
+  const counts = { requests: 0, admitted: 0, failed: 0, reported: 0, calls: 0, rows: 0 };
+  function countRows(target, ...methods) {
+    for (const method of methods) {
+      const original = target[method].bind(target);
+      target[method] = (...args) => (counts.rows++, original(...args));
+    }
+  }
+  const serve = (handle) => ({
+    async fetch(request, env, ctx) {
+      if (request.url.endsWith("/counts")) return Response.json(counts);
+      const response = await handle(request, env, ctx);
+      counts.requests++;
+      if (response.status === 200) counts.admitted++;
+      else if (response.status !== 429) counts.failed++;
+      return response;
+    },
+  });
+  const onError = () => counts.reported++;`;
+
+const OUR_OBJECT = `
+  import { LimiterObject as Ours } from "edge-sluice/worker";
+  export class LimiterObject extends Ours {
+    constructor(ctx, env) {
+      countRows(ctx.storage.kv, "put");
+      countRows(ctx.storage, "setAlarm", "deleteAll");
+      super(ctx, env);
+    }
+    decide(terms, calls) {
+      counts.calls++;
+      return super.decide(terms, calls);
+    }
+  }`;
+
+const honoApp = (setUp, fetch = "app.fetch") => `
+  import { Hono } from "hono";
+  ${COUNTING}
+  const app = new Hono();
+  ${setUp}
+  app.get("*", (c) => c.text("ok"));
+  export default serve(${fetch});`;
+
+const ourMiddleware = (count, options = "") => `
+  import { rateLimit } from "edge-sluice/hono";
+  ${OUR_OBJECT}
+  app.use(rateLimit({ name: "bench", limits: "${count}/min", key: "header:x-key", timeout: "30s", onError, ${options} }));`;
+
+/** Each takes the limit's count a minute. */
+export const MIDDLEWARES = {
+  none: () => ({ source: honoApp("") }),
+  ours: (count) => ({ source: honoApp(ourMiddleware(count)) }),
+  peer: (count) => ({
+    durableObjects: { PEER: sqlite("PeerObject") },
+    source: honoApp(`
+      import { DurableObjectRateLimiter, DurableObjectStore } from "@hono-rate-limiter/cloudflare";
+      import { rateLimiter } from "hono-rate-limiter";
+      export class PeerObject extends DurableObjectRateLimiter {
+        constructor(ctx, env) {
+          countRows(ctx.storage, "put", "setAlarm");
+          super(ctx, env);
+        }
+        update(...args) {
+          counts.calls++;
+          return super.update(...args);
+        }
+      }
+      let limiter;
+      app.use((c, next) => {
+        limiter ??= rateLimiter({
+          windowMs: 60_000,
+          limit: ${count},
+          keyGenerator: (c) => c.req.header("x-key"),
+          store: new DurableObjectStore({ namespace: c.env.PEER }),
+        });
+        return limiter(c, next);
+      });`),
+  }),
+  binding: (count) => ({
+    ratelimits: { BINDING: { simple: { limit: count, period: 60 } } },
+    source: honoApp(`
+      app.use(async (c, next) => {
+        const { success } = await c.env.BINDING.limit({ key: c.req.header("x-key") });
+        return success ? next() : c.text("Too many requests", 429);
+      });`),
+  }),
+};
+
+/**
+ * The least that any limiter with our responses could do: fixed headers, after one empty call to an
+ * object if it admits. It decides nothing, and shows how much of the time is the runtime's own.
+ */
+export function floor({ refuses }) {
+  const headers = {
+    "RateLimit-Policy": '"bench.rate-requests-60s";q=100;w=60',
+    RateLimit: '"bench.rate-requests-60s";r=0;t=1',
+    "X-RateLimit-Limit": "100",
+    "X-RateLimit-Remaining": "0",
+    "X-RateLimit-Reset": "1798200000",
+  };
+  const refusal = {
+    "Content-Type": "application/problem+json",
+    "Cache-Control": "no-store",
+    "Retry-After": "1",
+  };
+  const refuse = `
+    let passed = 0;
+    const init = { status: 429, headers: ${JSON.stringify({ ...refusal, ...headers })} };
+    app.use(async (_, next) => (passed++ < 100 ? next() : new Response("x".repeat(330), init)));`;
+  const admit = `
+    import { DurableObject } from "cloudflare:workers";
+    export class EmptyObject extends DurableObject { ask() { counts.calls++; } }
+    app.use(async (c, next) => {
+      await c.env.EMPTY.getByName(c.req.header("x-key")).ask();
+      await next();
+      for (const [name, value] of ${JSON.stringify(Object.entries(headers))}) c.res.headers.set(name, value);
+    });`;
+  return {
+    source: honoApp(refuses ? refuse : admit),
+    durableObjects: refuses ? {} : { EMPTY: sqlite("EmptyObject") },
+  };
+}
+
+/** With no execution context there is no `waitUntil`, and so no batching across requests. */
+export function farFromObject(count, { batches }) {
+  const setUp = `
+    let distant;
+    const delayed = (namespace) => ({
+      idFromName: (name) => namespace.idFromName(name),
+      get: (id) => ({ decide: (...args) => scheduler.wait(20).then(() => namespace.get(id).decide(...args)) }),
+    });
+    ${ourMiddleware(count, "store: (c) => (distant ??= delayed(c.env.LIMITER))")}`;
+  return {
+    source: honoApp(setUp, batches ? "app.fetch" : "(request, env) => app.fetch(request, env)"),
+  };
+}
+
+export const bareProxy = (ORIGIN) => ({
+  bindings: { ORIGIN },
+  source: `${COUNTING}
+    export default serve((request, env) => fetch(new Request(env.ORIGIN + new URL(request.url).pathname, request)));`,
+});
+
+export const gateway = (ORIGIN, rules) => ({
+  bindings: { ORIGIN },
+  source: `${COUNTING}${OUR_OBJECT}
+    import { createGateway } from "edge-sluice/worker";
+    export { StatsObject } from "edge-sluice/worker";
+    export default serve(createGateway(${JSON.stringify({ timeout: "30s", rules })}, { onError }).fetch);`,
+});
