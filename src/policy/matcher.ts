@@ -40,6 +40,20 @@ export function parseMatchers(
   });
 }
 
+/** For `exempt` and `except`, where a matcher with no condition would turn limiting off. */
+export function parseExceptions(
+  shapes: MatcherShape | MatcherShape[] | undefined,
+  field: string,
+  index: PathIndex,
+): Matcher[] {
+  const matchers = parseMatchers(shapes ?? [], field, index);
+  if (matchers.every((matcher) => needsOfMatcher(matcher).length > 0)) return matchers;
+  throw new ConfigError(
+    field,
+    "has a matcher with no condition, which spares every request. Add one.",
+  );
+}
+
 export function needsOfMatcher({ paths, hosts, methods, ips, headers }: Matcher): Need[] {
   const needs = headers.map(([name]): Need => `header:${name}`);
   if (paths) needs.push("path");

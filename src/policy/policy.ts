@@ -6,7 +6,7 @@ import { parseTimeout } from "../limiter/settings.js";
 import { checkShape } from "./check-shape.js";
 import { type Cors, parseCors } from "./cors.js";
 import { createVerifier, type Verifier } from "./jwt.js";
-import { type Matcher, parseMatchers } from "./matcher.js";
+import { type Matcher, parseExceptions } from "./matcher.js";
 import { PathIndex } from "./paths.js";
 import { parseRule, type Rule, type SourceCheck } from "./rule.js";
 import { HEADER_FORMATS, middlewareSchema, type PolicyShape, policySchema } from "./schema.js";
@@ -64,7 +64,7 @@ function compile(shape: PolicyShape, setting: Setting): Policy {
   });
   return {
     rules,
-    exempt: parseMatchers(shape.exempt ?? [], "exempt", paths),
+    exempt: parseExceptions(shape.exempt, "exempt", paths),
     paths,
     headers: shape.headers ?? HEADER_FORMATS,
     cors: shape.cors && parseCors(shape.cors),

@@ -4,7 +4,7 @@ import { holdsSlots } from "../core/kinds.js";
 import { everyLimit } from "../core/terms.js";
 import { parseMaxWait, parseSettings, type Settings } from "../limiter/settings.js";
 import type { Need } from "./facts.js";
-import { type Matcher, needsOfMatcher, parseMatchers } from "./matcher.js";
+import { type Matcher, needsOfMatcher, parseExceptions, parseMatchers } from "./matcher.js";
 import type { PathIndex } from "./paths.js";
 import { needsOfPrice, type Price, parsePrices } from "./pricing.js";
 import type { RuleShape } from "./schema.js";
@@ -55,7 +55,7 @@ export function parseRule(
     ...settings,
     terms: shadow ? { ...settings.terms, blockForMs: 0 } : settings.terms,
     match,
-    except: parseMatchers(shape.except ?? [], at("except"), paths),
+    except: parseExceptions(shape.except, at("except"), paths),
     key: parseEach(key, at("key"), source),
     onMissingKey,
     ipv6Prefix: parseWhole(ipv6Prefix, at("ipv6Prefix"), 1, 128),

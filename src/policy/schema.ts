@@ -8,8 +8,9 @@ export const HEADER_FORMATS = ["draft-10", "legacy"] as const;
 
 const about = <S extends v.GenericSchema>(description: string, schema: S) =>
   v.optional(v.pipe(schema, v.description(description)));
+// The list comes first, because a table's schema would take an empty list for an empty table.
 const oneOrMany = <S extends v.GenericSchema>(item: S, expected: string) =>
-  v.union([item, v.array(item)], expected);
+  v.union([v.array(item), item], expected);
 const texts = (example: string) =>
   oneOrMany(v.string("text"), `text such as "${example}", or a list`);
 

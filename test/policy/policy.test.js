@@ -80,6 +80,19 @@ test.each([
   expect(() => parsePolicyText(text)).toThrow(message);
 });
 
+test("an empty list stays an empty list, and an empty exemption is refused", () => {
+  const { exempt, rules } = parsePolicyText(
+    'exempt = []\n[[rules]]\nname = "a"\nlimits = []\nexcept = []\nmatch = []',
+  );
+  expect([exempt, rules[0].terms.limits, rules[0].except, rules[0].match]).toEqual([
+    [],
+    [],
+    [],
+    [],
+  ]);
+  expect(() => parsePolicyText(`exempt = [{}]\n${RULE}`)).toThrow("spares every request");
+});
+
 test("a byte-order mark and CRLF change nothing", () => {
   expect(parsePolicyText(`\ufeff${RULE.replaceAll("\n", "\r\n")}`).shape).toEqual(
     parsePolicyText(RULE).shape,
