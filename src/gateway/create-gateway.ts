@@ -7,6 +7,7 @@ import { isTable, parseFields } from "../core/fields.js";
 import { type Checkpoint, Exchange } from "../http/exchange.js";
 import { checkHooks, HOOK_NAMES, type Hooks } from "../http/hooks.js";
 import { problem } from "../http/problem.js";
+import type { Checked } from "../limiter/checked.js";
 import { reporter } from "../limiter/report.js";
 import { normalisePath } from "../policy/paths.js";
 import { parsePolicy } from "../policy/policy.js";
@@ -39,8 +40,8 @@ type GatewayEnv = { Bindings: AdminBindings & OriginBindings };
  * @example
  * export default createGateway({ rules: [{ name: "api", limits: "100/min" }] });
  */
-export function createGateway<const T extends string, const S extends string>(
-  policy: string | Policy<T, S>,
+export function createGateway<const Given extends Policy | string>(
+  policy: Checked<Given, Policy>,
   options: GatewayOptions = {},
 ): Gateway {
   const checkpoint = parseCheckpoint(policy, options);

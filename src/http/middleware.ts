@@ -2,6 +2,7 @@ import type { Context, MiddlewareHandler } from "hono";
 import type { Decision } from "../core/call.js";
 import { parseCost } from "../core/cost.js";
 import { parseFields } from "../core/fields.js";
+import type { Checked } from "../limiter/checked.js";
 import { plainDecision } from "../limiter/client.js";
 import { connect } from "../limiter/connect.js";
 import type { Store } from "../limiter/types.js";
@@ -13,12 +14,12 @@ import type { Rule, SharedSettings } from "../policy/written.js";
 import { type Checkpoint, Exchange } from "./exchange.js";
 import { checkHooks, HOOK_NAMES, type Hooks, type SourceFunction } from "./hooks.js";
 
-export interface RateLimitOptions<T extends string = string, S extends string = string>
-  extends Omit<Rule<T, S>, "key" | "plan" | "cost">,
+export interface RateLimitOptions
+  extends Omit<Rule, "key" | "plan" | "cost">,
     SharedSettings,
     Hooks {
-  key?: Rule<T, S>["key"] | SourceFunction;
-  plan?: Rule<T, S>["plan"] | SourceFunction;
+  key?: Rule["key"] | SourceFunction;
+  plan?: Rule["plan"] | SourceFunction;
   cost?: Rule["cost"] | ((c: Context) => Cost | undefined | Promise<Cost | undefined>);
   /** Default: `c.env.LIMITER`. */
   store?: Store | ((c: Context) => Store);
@@ -49,8 +50,8 @@ const EXCHANGE = Symbol("exchange");
  * @example
  * app.use("/api/*", rateLimit({ name: "api", limits: "100/min" }));
  */
-export function rateLimit<const T extends string, const S extends string>(
-  options: RateLimitOptions<T, S>,
+export function rateLimit<const Options extends RateLimitOptions>(
+  options: Checked<Options, RateLimitOptions>,
 ): MiddlewareHandler {
   const checkpoint = parseOptions(options as RateLimitOptions);
 

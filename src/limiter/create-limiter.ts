@@ -7,6 +7,7 @@ import { isTable, parseFields, parseFunction } from "../core/fields.js";
 import { parseDuration } from "../core/notation.js";
 import { knownPlan } from "../core/terms.js";
 import { parseAssignment } from "./assignment.js";
+import type { Checked } from "./checked.js";
 import { ask, createClient, tell } from "./client.js";
 import { connect } from "./connect.js";
 import { isTooLong, keyId } from "./key-id.js";
@@ -14,7 +15,7 @@ import { RefusedError } from "./refused-error.js";
 import { cancel, type Receipt, renew, reserve, settle, waitForTurn } from "./reservations.js";
 import { parseMaxWait, parseSettings } from "./settings.js";
 import { readTicket, type Ticket, writeTicket } from "./ticket.js";
-import type { Limiter, LimiterOptions, Reservation } from "./types.js";
+import type { Limiter, LimiterOptions, Reservation, ReserveOptions } from "./types.js";
 
 const OPTIONS = [
   ...["store", "name", "limits", "plans", "blockFor"],
@@ -31,7 +32,10 @@ const RESERVE_OPTIONS = [...LIMIT_OPTIONS, "maxWait"];
  * const limiter = createLimiter({ store: env.LIMITER, name: "api", limits: "100/min" });
  * const { allowed, retryAfterMs } = await limiter.limit(userId);
  */
-export function createLimiter<const T extends string>(options: LimiterOptions<T>): Limiter {
+export function createLimiter<const Options extends LimiterOptions>(
+  written: Checked<Options, LimiterOptions>,
+): Limiter {
+  const options = written as LimiterOptions;
   const client = createClient(
     parseSettings(parseFields(options, "", OPTIONS), ""),
     connect(options.store, "store"),
@@ -77,12 +81,12 @@ export function createLimiter<const T extends string>(options: LimiterOptions<T>
       const order = { cost, plan, maxWaitMs: 0, refundable: !!signal, freesSlots: false };
       return (await reserve(client, idOf(key), order, signal)).reply.decision;
     },
-    async reserve(key, callOptions = {}) {
+    async reserve(key: string, callOptions: ReserveOptions = {}) {
       const order = openOrder(callOptions, callOptions?.maxWait ?? "0s");
       return toReservation(await reserve(client, idOf(key), order, callOptions.signal));
     },
-    async wait(key, callOptions) {
-      const order = openOrder(callOptions ?? {}, callOptions?.maxWait);
+    async wait(key: string, callOptions: ReserveOptions = {}) {
+      const order = openOrder(callOptions, callOptions?.maxWait);
       const receipt = await waitForTurn(client, idOf(key), order, callOptions.signal);
       if (!receipt.reply.decision.allowed) throw new RefusedError(receipt.reply.decision);
       return toReservation(receipt);

@@ -1,25 +1,26 @@
 import type { Decision } from "../core/call.js";
+import type { Checked, DurationText } from "./checked.js";
 import type { LimiterNamespace } from "./connect.js";
 import type { MemoryStore } from "./memory-store.js";
-import type { Cost, DurationText, Limits } from "./written.js";
+import type { Cost, Limits } from "./written.js";
 
 export type Store = LimiterNamespace | MemoryStore;
 
 /** The options that are data. A rule takes them too. */
-export interface LimiterSettings<T extends string = string> {
+export interface LimiterSettings {
   /** Limiters of different names share nothing. */
   name: string;
-  limits: Limits<T>;
-  plans?: Readonly<Record<string, Limits<T>>>;
+  limits: Limits;
+  plans?: Readonly<Record<string, Limits>>;
   /** A refusal by a rate, window or quota blocks the key for this long. */
-  blockFor?: DurationText<T>;
+  blockFor?: DurationText;
   /** Without the object: count in this isolate (`"local"`, the default), admit, or refuse. */
   onFailure?: "local" | "open" | "closed";
   /** How long to wait for the object. Default `"2s"`. */
-  timeout?: DurationText<T>;
+  timeout?: DurationText;
 }
 
-export interface LimiterOptions<T extends string = string> extends LimiterSettings<T> {
+export interface LimiterOptions extends LimiterSettings {
   /** `env.LIMITER`, or `memoryStore()`. */
   store: Store;
   /** Pass `(work) => ctx.waitUntil(work)`, so that calls of different requests can be batched. */
@@ -45,24 +46,28 @@ interface LimitOptions extends PeekOptions {
   signal?: AbortSignal | undefined;
 }
 
+export interface ReserveOptions extends LimitOptions {
+  maxWait?: DurationText | undefined;
+}
+
 type Ticketed = Pick<Reservation, "ticket"> | string;
 
-type Assignment<T extends string> = ({ plan: string } | { limits: Limits<T> }) & {
-  for?: DurationText<T>;
+type Assignment = ({ plan: string } | { limits: Limits }) & {
+  for?: DurationText;
 };
 
 export interface Limiter {
   /** Charges now or not at all. The charge is final. */
   limit(key: string, options?: LimitOptions): Promise<Decision>;
   /** Makes an open charge, for a turn at most `maxWait` away. The default is no wait. */
-  reserve<const T extends string>(
+  reserve<const Options extends ReserveOptions>(
     key: string,
-    options?: LimitOptions & { maxWait?: DurationText<T> },
+    options?: Checked<Options, ReserveOptions>,
   ): Promise<Reservation>;
   /** Reserves, then sleeps until the turn. Rejects with `RefusedError` if there is none in time. */
-  wait<const T extends string>(
+  wait<const Options extends ReserveOptions & { maxWait: string }>(
     key: string,
-    options: LimitOptions & { maxWait: DurationText<T> },
+    options: Checked<Options, ReserveOptions>,
   ): Promise<Reservation>;
   /** Corrects the charge and frees the slot. Units that are left out stay as charged. */
   settle(reservation: Ticketed, actualCost?: Cost): Promise<void>;
@@ -75,8 +80,11 @@ export interface Limiter {
   /** Forgets the key's usage and block, and keeps its assignment. */
   reset(key: string): Promise<void>;
   /** Refuses the key for this long. It never shortens a block. */
-  block<const T extends string>(key: string, duration: DurationText<T>): Promise<void>;
+  block<const T extends string>(key: string, duration: Checked<T, DurationText>): Promise<void>;
   unblock(key: string): Promise<void>;
   /** Gives the key a plan or limits of its own. `null` takes them away. */
-  assign<const T extends string>(key: string, assignment: Assignment<T> | null): Promise<void>;
+  assign<const Given extends Assignment | null>(
+    key: string,
+    assignment: Checked<Given, Assignment>,
+  ): Promise<void>;
 }

@@ -1,7 +1,7 @@
 // A policy as users write it in code. `schema.ts` holds the same shape for run time.
 
+import type { DurationText, Text } from "../limiter/checked.js";
 import type { LimiterSettings } from "../limiter/types.js";
-import type { DurationText } from "../limiter/written.js";
 
 type OneOrMany<T> = T | readonly T[];
 
@@ -9,12 +9,7 @@ type PlainSource = "ip" | "global" | "path" | "route" | "method" | "country" | "
 type NamedSource =
   `${"header" | "cookie" | "query" | "param" | "body" | "jwt" | "custom"}:${string}`;
 
-/** A misspelt source is a compile error, while a plain `string` is checked when it is parsed. */
-export type SourceText<S extends string> = string extends S
-  ? S
-  : S extends PlainSource | NamedSource
-    ? S
-    : PlainSource | NamedSource;
+type Source = Text<PlainSource | NamedSource>;
 
 /** Every field that is set must hold. */
 interface Matcher {
@@ -43,25 +38,24 @@ interface CostTable {
 /** Such as `401` or `"5xx"`. */
 type Statuses = OneOrMany<number | string>;
 
-export interface Rule<T extends string = string, S extends string = string>
-  extends LimiterSettings<T> {
+export interface Rule extends LimiterSettings {
   match?: OneOrMany<Matcher>;
   except?: OneOrMany<Matcher>;
   /** Whom to count. Default `"ip"`. */
-  key?: OneOrMany<SourceText<S>>;
+  key?: OneOrMany<Source>;
   /** Count by address (the default), skip the rule, or answer 400. */
   onMissingKey?: "ip" | "skip" | "reject";
   /** The bits of an IPv6 address that make one client. Default 64. */
   ipv6Prefix?: number;
   /** The source that names the plan, normally `"jwt:plan"`. */
-  plan?: SourceText<S>;
+  plan?: Source;
   cost?: number | Readonly<Record<string, number | CostTable>>;
   /** Refund the charge unless the response has one of these statuses. */
   chargeOn?: Statuses;
   refundOn?: Statuses;
   resetOn?: Statuses;
   /** Hold a request for up to this long rather than refuse it. */
-  maxWait?: DurationText<T>;
+  maxWait?: DurationText;
   /** Decide and count, but never refuse, delay, block or add headers. */
   shadow?: boolean;
 }
@@ -79,11 +73,9 @@ export interface SharedSettings {
   };
 }
 
-export interface Policy<T extends string = string, S extends string = string>
-  extends SharedSettings,
-    Pick<Rule<T>, "onFailure" | "timeout" | "shadow"> {
+export interface Policy extends SharedSettings, Pick<Rule, "onFailure" | "timeout" | "shadow"> {
   /** Every matching rule applies, in this order. */
-  rules: readonly Rule<T, S>[];
+  rules: readonly Rule[];
   exempt?: OneOrMany<Matcher>;
   cors?: { origins: OneOrMany<string>; credentials?: boolean };
 }
