@@ -1,10 +1,8 @@
 // Runs `wrangler dev` with a local admin token, and prints the dashboard's link once it is up.
 
-import { spawn } from "node:child_process";
 import { randomBytes } from "node:crypto";
 import { appendFileSync, existsSync, readFileSync } from "node:fs";
-import { createRequire } from "node:module";
-import { dirname, join } from "node:path";
+import { wranglerDev } from "./wrangler-dev.js";
 
 const VARS_FILE = ".dev.vars";
 
@@ -19,21 +17,6 @@ function localToken() {
 }
 
 const token = encodeURIComponent(localToken());
-const wranglerDir = dirname(createRequire(import.meta.url).resolve("wrangler/package.json"));
-const wrangler = spawn(
-  process.execPath,
-  [join(wranglerDir, "bin/wrangler.js"), "dev", ...process.argv.slice(2)],
-  { stdio: ["inherit", "inherit", "inherit", "ipc"] },
+wranglerDev(process.argv.slice(2), (url) =>
+  console.log(`Dashboard: ${url}/_sluice/#token=${token}`),
 );
-
-// Wrangler tells its parent where it listens, which may not be the port that was asked for.
-let shownPort;
-wrangler.on("message", (message) => {
-  const { event, ip, port } = typeof message === "string" ? JSON.parse(message) : message;
-  if (event !== "DEV_SERVER_READY" || port === shownPort) return;
-  shownPort = port;
-  const host = /^(?:0\.0\.0\.0|127\.0\.0\.1|\*)$|:/.test(ip) ? "localhost" : ip;
-  console.log(`Dashboard: http://${host}:${port}/_sluice/#token=${token}`);
-});
-for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => wrangler.kill(signal));
-wrangler.on("exit", (code) => process.exit(code ?? 0));
