@@ -84,7 +84,9 @@ export async function startWorkers(workers, { storageDir = scratchDir() } = {}) 
   cleanUps.push(stop);
   const urls = await Promise.all(
     options.workers.map(({ name }) => miniflare.unsafeGetDirectURL(name)),
-  );
+  ).catch((cause) => {
+    throw new Error(`workerd did not start:\n${log}`, { cause });
+  });
   const pid = workerdChildren().find((child) => !others.includes(child));
   const url = urls[0].origin;
   return {

@@ -1,0 +1,30 @@
+import { readdirSync, readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { parse } from "smol-toml";
+import { afterAll, expect, test } from "vitest";
+import { cli } from "../support/cli.js";
+import { scratchDir, stopAll } from "../support/runtime.js";
+
+afterAll(stopAll);
+
+test("init names the Worker after its folder, and gives it a staging environment", async () => {
+  const dir = join(scratchDir(), "My App!");
+  expect((await cli(["init", dir])).status).toBe(0);
+  const config = parse(readFileSync(join(dir, "wrangler.toml"), "utf8"));
+  expect(config.name).toBe("my-app");
+  expect(config.env.staging.durable_objects).toEqual(config.durable_objects);
+  expect((await cli(["check"], { cwd: dir })).stdout).toContain("0 warnings");
+});
+
+test("init writes nothing if any of its files is there", async () => {
+  const dir = scratchDir();
+  writeFileSync(join(dir, "policy.toml"), "mine");
+  expect(await cli(["init"], { cwd: dir })).toMatchObject({
+    status: 1,
+    stderr: expect.stringContaining("already has policy.toml"),
+  });
+  expect([readdirSync(dir), readFileSync(join(dir, "policy.toml"), "utf8")]).toEqual([
+    ["policy.toml"],
+    "mine",
+  ]);
+});

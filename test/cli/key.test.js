@@ -1,0 +1,69 @@
+import { afterAll, beforeAll, expect, test } from "vitest";
+import { cli } from "../support/cli.js";
+import {
+  FROZEN_CLOCK,
+  gatewaySource,
+  startOrigin,
+  startWorkers,
+  stopAll,
+} from "../support/runtime.js";
+
+afterAll(stopAll);
+
+let gateway;
+beforeAll(async () => {
+  const rules = [{ name: "api", key: ["method", "path"], limits: "1/h", plans: { pro: "9/h" } }];
+  const source = FROZEN_CLOCK + gatewaySource({ rules });
+  gateway = await startWorkers([{ source, bindings: { ORIGIN: "demo", ADMIN_TOKEN: "right" } }]);
+});
+
+const key = (args, ADMIN_TOKEN = "right", url = gateway.url) =>
+  cli(["key", ...args.split(" "), "--url", url], { env: { ADMIN_TOKEN } });
+
+test("an operator blocks, unblocks, upgrades and resets a key", async () => {
+  await gateway.fetch("/a");
+  expect((await key("block api GET /a --for 2h")).stdout).toContain(
+    "Blocked. The key passes again in 2 h.",
+  );
+  const { id, reason } = await (await gateway.fetch("/a")).json();
+  expect(reason).toBe("blocked");
+  expect((await key(`unblock api --id ${id}`)).stdout).toContain(
+    "Unblocked, but the key is still limited for 1 h.",
+  );
+  expect((await key("assign api GET /a --plan pro --for 30d")).stdout).toContain("8 of 9 left");
+  expect((await key('assign api GET /a --limits {"quota":"5/day"}')).stdout).toContain(
+    "5 of 5 left",
+  );
+  await key("assign api GET /a --clear");
+  await key("reset api GET /a");
+  expect(JSON.parse((await key("peek api GET /a --json")).stdout)).toMatchObject({
+    remaining: 1,
+    plan: null,
+  });
+});
+
+test.each([
+  ["peek api GET /a", "wrong", 1, "401. The admin token is wrong."],
+  ["peek nope k", "right", 1, '"nope" is not a rule'],
+  ["peek api GET", "right", 1, "one piece of text for each"],
+  ["peek api GET /a", "", 2, "set ADMIN_TOKEN"],
+  ["peek api", "right", 2, "either a key or --id"],
+  ["block api GET /a", "right", 2, "needs --for"],
+  ["assign api GET /a", "right", 2, "needs one of"],
+  ["poke api k", "right", 2, "Allowed choices"],
+])("key %s with the token %j says what is wrong", async (args, token, status, message) => {
+  expect(await key(args, token)).toMatchObject({
+    status,
+    stderr: expect.stringContaining(message),
+  });
+});
+
+test("what another server says stays text, and its redirect is not followed", async () => {
+  const other = await startOrigin((_, response) =>
+    response.writeHead(307, { Location: "/x" }).end('{"detail":"\\u001b[2J"}'),
+  );
+  expect((await key("peek api k", "right", other.url)).stderr).toContain(
+    "answered 307. \\u{1b}[2J",
+  );
+  expect(other.seen).toHaveLength(1);
+});

@@ -1,0 +1,196 @@
+import { readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { gzipSync } from "node:zlib";
+import { afterAll, expect, test } from "vitest";
+import { cli } from "../support/cli.js";
+import { scratchDir, stopAll } from "../support/runtime.js";
+
+afterAll(stopAll);
+
+const POLICY =
+  '[[rules]]\nname = "api"\nmatch = { path = "/a" }\nlimits = { rate = "1/10s", burst = 2 }\n';
+const START = Date.UTC(2026, 0, 29, 10);
+/** Second, address, target. The first address is refused twice, and only if time is respected. */
+const REQUESTS = [
+  [0, 1, "/a"],
+  [0, 1, "//A?x=1"],
+  [1, 1, "/b/../a"],
+  [2, 2, "/a"],
+  [3, 1, "/b"],
+  [10, 1, "/a"],
+  [11, 1, "/%61"],
+];
+const EXPECTED = {
+  requests: 7,
+  allowed: 5,
+  refused: 2,
+  skipped: 0,
+  rules: [{ name: "api", evaluated: true, matched: 6, refused: 2, keys: 2, keysRefused: 1 }],
+};
+
+const common = ([second, client, target, status = 200]) =>
+  `192.0.2.${client} - - [29/Jan/2026:11:00:${String(second).padStart(2, "0")} +0100] "GET ${target} HTTP/1.1" ${status} 5`;
+const logpush =
+  (time) =>
+  ([second, client, target]) =>
+    `{"ClientIP":"192.0.2.${client}","ClientRequestMethod":"GET","ClientRequestURI":"${target}","EdgeStartTimestamp":${time(START + second * 1000)}}`;
+const logOf = (format, requests = REQUESTS) => `${requests.map(format).join("\n")}\n`;
+
+async function replay(logs, { policy = POLICY, args = ["--json"], input } = {}) {
+  const cwd = scratchDir();
+  writeFileSync(join(cwd, "policy.toml"), policy);
+  const files = logs.map((log, index) => {
+    writeFileSync(join(cwd, `${index}.log`), log);
+    return `${index}.log`;
+  });
+  const result = await cli(["replay", ...files, ...args], { cwd, input });
+  return { ...result, cwd, json: () => JSON.parse(result.stdout) };
+}
+
+test.each([
+  ["Common", [logOf(common)]],
+  ["Combined", [logOf((request) => `${common(request)} "-" "agent \\"quoted\\" [x]" 0.003`)]],
+  [
+    "with a virtual host and a user",
+    [logOf((request) => `example.com:443 ${common(request).replace("- -", "- a b")}`)],
+  ],
+  ["Logpush with RFC 3339 times", [logOf(logpush((ms) => `"${new Date(ms).toISOString()}"`))]],
+  ["Logpush with seconds", [logOf(logpush((ms) => ms / 1000))]],
+  ["Logpush with nanoseconds", [logOf(logpush((ms) => `${ms}000000`))]],
+  ["gzipped", [gzipSync(logOf(common))]],
+  [
+    "with a byte-order mark, CRLF, blank lines and no last newline",
+    [`\ufeff${logOf(common).replaceAll("\n", "\r\n\r\n").trimEnd()}`],
+  ],
+  ["out of order", [logOf(common, REQUESTS.toReversed())]],
+  [
+    "in several files of several formats",
+    [
+      logOf(
+        logpush((ms) => ms),
+        REQUESTS.slice(4),
+      ),
+      gzipSync(logOf(common, REQUESTS.slice(0, 4))),
+    ],
+  ],
+])("a log that is %s gives the same figures", async (_, logs) => {
+  expect((await replay(logs)).json()).toEqual(EXPECTED);
+});
+
+test("standard input may be gzipped", async () => {
+  expect(
+    (await replay([], { args: ["-", "--json"], input: gzipSync(logOf(common)) })).json(),
+  ).toEqual(EXPECTED);
+});
+
+test("the report names the most refused keys, and the burst that would have let them through", async () => {
+  const { stdout } = await replay([logOf(common)], { args: [] });
+  expect(stdout).toContain("Refused 2 of 6 requests (33.3%), from 1 of 2 keys.");
+  expect(stdout).toContain("a burst of 4 would let 99% of keys through, and 4 would let 100%");
+  expect(stdout).toMatch(/2 +192\.0\.2\.1\n/);
+  const refusedAt = async (burst) =>
+    (
+      await replay([logOf(common)], { policy: POLICY.replace("burst = 2", `burst = ${burst}`) })
+    ).json().refused;
+  expect([await refusedAt(3), await refusedAt(4)]).toEqual([1, 0]);
+});
+
+test("lines of equal time keep their order, and statuses refund", async () => {
+  const policy = '[[rules]]\nname = "login"\nlimits = "1/h"\nchargeOn = [401]\n';
+  const refusedIn = async (statuses) =>
+    (
+      await replay(
+        [
+          logOf(
+            common,
+            statuses.map((status) => [0, 1, "/", status]),
+          ),
+        ],
+        { policy },
+      )
+    ).json().refused;
+  expect([await refusedIn([200, 200, 401]), await refusedIn([401, 200, 200])]).toEqual([0, 2]);
+});
+
+test("a rule that needs what the log lacks is not evaluated, and a shadow rule refuses nothing", async () => {
+  const rule = (name, extra) => `[[rules]]\nname = "${name}"\nlimits = "1/h"\n${extra}\n`;
+  const policy =
+    rule("token", 'key = "bearer"') +
+    rule("host", 'match.host = "a.example"') +
+    rule("trial", "shadow = true");
+  expect((await replay([logOf(common)], { policy })).json()).toMatchObject({
+    refused: 0,
+    rules: [{ evaluated: false }, { evaluated: false }, { evaluated: true, refused: 5 }],
+  });
+  expect((await replay([logOf(common)], { policy, args: [] })).stdout).toContain(
+    "Not evaluated: it needs header:authorization",
+  );
+});
+
+test("skipped lines are counted, and the first is shown as text, without its query", async () => {
+  const junk = [
+    '\x1b[2J<script>alert(1)</script> /?token=hush "',
+    common([0, 1, "*"]),
+    common([0, 1, "/a"]).replace("29/Jan", "30/Feb"),
+    common([0, 1, `/${"a".repeat(65_536)}`]),
+    logpush(() => '"2026-01-29T10:00:00"')([0, 1, "/a"]),
+    "{",
+  ];
+  const log = logOf(common) + junk.join("\n");
+  expect((await replay([log])).json()).toEqual({ ...EXPECTED, skipped: 6 });
+  const { stdout, cwd } = await replay([log], { args: ["--html", "report.html"] });
+  expect(stdout).toContain(
+    "6 lines skipped. The first: 0.log, line 8 (not a log line): \\u{1b}[2J<script>",
+  );
+  const page = readFileSync(join(cwd, "report.html"), "utf8");
+  expect(page).toContain("&lt;script&gt;");
+  expect(page + stdout).not.toContain("hush");
+  expect(page).not.toMatch(/<script|https?:\/\//);
+});
+
+test("an endless line is passed over in little memory", async () => {
+  const cwd = scratchDir();
+  const log = join(cwd, "long.log.gz");
+  writeFileSync(
+    log,
+    Buffer.concat([...Array(20).fill(gzipSync("x".repeat(1e7))), gzipSync(`\n${logOf(common)}`)]),
+  );
+  const { stdout } = await cli(["replay", log, "--json"], {
+    env: { NODE_OPTIONS: "--max-old-space-size=48" },
+  });
+  expect(JSON.parse(stdout)).toMatchObject({ requests: 7, skipped: 1 });
+});
+
+test.each([
+  [
+    "prose",
+    ["hello\n"],
+    {},
+    1,
+    /0\.log has no usable line.*line 1.*\nExpected .*Common or Combined/,
+  ],
+  ["an empty file", [""], {}, 1, /It is empty/],
+  ["a gzip that is cut short", [gzipSync(logOf(common)).subarray(0, 40)], {}, 1, /cut short/],
+  ["a missing file", [], { args: ["nope.log"] }, 1, /^nope\.log: There is no such file/],
+  [
+    "a bad policy",
+    [logOf(common)],
+    { policy: "[[rules]]" },
+    1,
+    /^policy\.toml: rules\[0\]\.name: is missing/,
+  ],
+  ["no log", [], {}, 2, /missing required argument/],
+  [
+    "a report over its own log",
+    [logOf(common)],
+    { args: ["--html", "./0.log"] },
+    2,
+    /would overwrite/,
+  ],
+])("%s is an error that says why", async (_, logs, options, status, message) => {
+  expect(await replay(logs, options)).toMatchObject({
+    status,
+    stdout: "",
+    stderr: expect.stringMatching(message),
+  });
+});
