@@ -47,7 +47,12 @@ async function open(url, options) {
     sees: (text) => page.getByText(text).first().waitFor(),
     click: (name) => page.getByRole("button", { name, exact: true }).click(),
     shoot: (name) =>
-      SCREENSHOTS && page.screenshot({ path: join(SCREENSHOTS, `${name}.png`), fullPage: true }),
+      SCREENSHOTS &&
+      page.screenshot({
+        path: join(SCREENSHOTS, `${name}.png`),
+        fullPage: true,
+        animations: "disabled",
+      }),
   };
 }
 

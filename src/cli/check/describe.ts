@@ -7,6 +7,7 @@ import type { Price } from "../../policy/pricing.js";
 import type { Rule } from "../../policy/rule.js";
 import type { Source } from "../../policy/sources.js";
 import { formatCount } from "../../ui/widgets.js";
+import { plural } from "../terminal.js";
 
 const ON_FAILURE = {
   local: "each isolate counts by itself",
@@ -75,9 +76,22 @@ function describeLimits(limits: readonly Limit[]): string {
   return limits.map(describeLimit).join("; and ") || "any amount";
 }
 
+/** As it reads after "every": "minute", or "15 minutes". */
+export function describePeriod(ms: number): string {
+  const nouns: Readonly<Record<string, string>> = {
+    ms: "millisecond",
+    s: "second",
+    min: "minute",
+    h: "hour",
+  };
+  const [, amount, unit = ""] = /^(\d+) ?(\D+?)(?:(?<=day|week)s)?$/.exec(formatDuration(ms)) ?? [];
+  const noun = nouns[unit] ?? unit;
+  return amount === "1" ? noun : plural(Number(amount), noun);
+}
+
 export function describeLimit(limit: Limit): string {
   const amount = `${formatCount(limit.count)} ${limit.unit}`;
-  const period = formatDuration(limit.periodMs);
+  const period = describePeriod(limit.periodMs);
   switch (limit.kind) {
     case "rate":
       return `${amount} every ${period}, up to ${formatCount(limit.capacity)} at once`;

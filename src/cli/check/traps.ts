@@ -3,12 +3,12 @@
 import { defaultAmount } from "../../core/cost.js";
 import { show, suggest } from "../../core/errors.js";
 import { holdsSlots } from "../../core/kinds.js";
-import { formatDuration } from "../../core/notation.js";
 import { everyLimit } from "../../core/terms.js";
 import { COMMON_METHODS, type Matcher } from "../../policy/matcher.js";
 import type { Policy } from "../../policy/policy.js";
 import type { Rule } from "../../policy/rule.js";
 import { formatCount } from "../../ui/widgets.js";
+import { describePeriod } from "./describe.js";
 import { covers, overlaps } from "./overlap.js";
 
 type Trap = (rule: Rule, policy: Policy) => string[];
@@ -24,7 +24,7 @@ const keyOf = ({ key }: Rule) => key.map(({ text }) => text).join(" + ");
 const longRate: Trap = ({ terms }) =>
   everyLimit(terms).flatMap(({ kind, count, capacity, periodMs }) => {
     if (kind !== "rate" || periodMs < HOUR_MS || capacity < count || count === 1) return [];
-    const [period, most] = [formatDuration(periodMs), formatCount(capacity + count - 1)];
+    const [period, most] = [describePeriod(periodMs), formatCount(capacity + count - 1)];
     return `The rate of ${formatCount(count)} every ${period} lets ${most} through in the first ${period}: a full burst, and then what refills. For a hard cap, use a "quota" or a "window".`;
   });
 
