@@ -9,16 +9,14 @@ export interface Watcher {
   onLeave(): void;
 }
 
-/** What workerd adds to the web's own API. Node has neither, and never gets as far as using them. */
+/** What workerd adds to the web's own API. Node has none of it. */
 interface Socket extends Pick<WebSocket, "addEventListener" | "send" | "close" | "binaryType"> {
   accept(): void;
 }
 declare const WebSocketPair: new () => { 0: Socket; 1: Socket };
-declare const FixedLengthStream:
-  | (new (
-      length: number,
-    ) => TransformStream<Uint8Array, Uint8Array>)
-  | undefined;
+type Pipe = TransformStream<Uint8Array, Uint8Array>;
+declare const IdentityTransformStream: (new () => Pipe) | undefined;
+declare const FixedLengthStream: new (length: number) => Pipe;
 
 export interface Watched {
   readonly response: Response;
@@ -36,63 +34,54 @@ export function watch(response: Response, watcher: Watcher): Watched {
 
 function watchBody(response: Response, body: ReadableStream, watcher: Watcher): Watched {
   const reader: ReadableStreamDefaultReader<Uint8Array> = body.getReader();
+  const { readable, writable } = pipeFor(response.headers);
+  const writer = writable.getWriter();
   let isAbandoned = false;
-  let pending: Promise<Uint8Array | undefined> | undefined;
-
-  /** workerd allows one read at a time, so reading on joins one that the client had begun. */
-  function read(): Promise<Uint8Array | undefined> {
-    pending ??= readChunk().finally(() => {
-      pending = undefined;
-    });
-    return pending;
-  }
-
-  async function readChunk(): Promise<Uint8Array | undefined> {
-    try {
-      const { done, value } = await reader.read();
-      if (done) watcher.onEnd();
-      else watcher.feed?.(value);
-      return value;
-    } catch (error) {
-      watcher.onEnd();
-      throw error;
-    }
-  }
-
-  async function readOn(): Promise<void> {
-    if (!watcher.feed) await reader.cancel();
-    while (await read());
-  }
+  let resume = ignore;
 
   function abandon(): void {
     if (isAbandoned) return;
     isAbandoned = true;
     watcher.onLeave();
-    readOn().catch(() => watcher.onEnd());
+    if (!watcher.feed) reader.cancel().catch(ignore);
+    resume();
   }
 
-  const stream = new ReadableStream<Uint8Array>({
-    async pull(controller) {
-      const chunk = await read();
-      if (isAbandoned) controller.error(new Error("The client has left."));
-      else if (chunk) controller.enqueue(chunk);
-      else controller.close();
-    },
-    cancel: abandon,
-  });
-  return { response: new Response(withLength(stream, response.headers), response), abandon };
+  /** It also returns when the client has left, which a write alone may never show. */
+  const write = (chunk: Uint8Array) =>
+    new Promise<void>((resolve) => {
+      resume = resolve;
+      writer.write(chunk).then(resolve, abandon);
+    });
+
+  async function pump(): Promise<void> {
+    for (let next = await reader.read(); !next.done; next = await reader.read()) {
+      watcher.feed?.(next.value);
+      if (!isAbandoned) await write(next.value);
+    }
+  }
+
+  writer.closed.catch(abandon);
+  pump()
+    .finally(watcher.onEnd)
+    .then(
+      () => (isAbandoned ? writer.abort() : writer.close()),
+      (error) => writer.abort(error),
+    )
+    .catch(ignore);
+  return { response: new Response(readable, response), abandon };
 }
 
-/** workerd drops `Content-Length` unless the stream itself knows it. */
-function withLength(stream: ReadableStream<Uint8Array>, headers: Headers): ReadableStream {
+/**
+ * In workerd, a stream that is written in JavaScript loses `Content-Length`, and keeps a little
+ * memory for every chunk. Its own pipes do neither.
+ */
+function pipeFor(headers: Headers): Pipe {
+  if (typeof IdentityTransformStream === "undefined") return new TransformStream();
   const length = Number(headers.get("content-length"));
   // A compressed body is decoded on the way in, so the header does not describe this stream.
-  if (!length || headers.has("content-encoding") || typeof FixedLengthStream === "undefined") {
-    return stream;
-  }
-  const { readable, writable } = new FixedLengthStream(length);
-  stream.pipeTo(writable).catch(ignore);
-  return readable;
+  const isSized = length > 0 && !headers.has("content-encoding");
+  return isSized ? new FixedLengthStream(length) : new IdentityTransformStream();
 }
 
 /** A socket that is handed on cannot be seen to close, so the Worker relays between two. */

@@ -1,7 +1,6 @@
 // Slots and true costs, with real sockets that really close.
 
 import { once } from "node:events";
-import { readFileSync } from "node:fs";
 import { request } from "node:http";
 import { gzipSync } from "node:zlib";
 import { afterAll, beforeAll, expect, test } from "vitest";
@@ -45,7 +44,11 @@ let gateway;
 beforeAll(async () => {
   origin = await startOrigin(() => {});
   new WebSocketServer({ server: origin.server });
-  gateway = await startGateway(policy, { ORIGIN: origin.url, ADMIN_TOKEN: "token" });
+  gateway = await startGateway(
+    policy,
+    { ORIGIN: origin.url, ADMIN_TOKEN: "token" },
+    { inspectorPort: 0 },
+  );
 });
 
 async function peek(rule, key) {
@@ -188,26 +191,21 @@ test("so is one that leaves before the headers", async () => {
   await left("chat", key).toBe(9923);
 });
 
-test.runIf(process.platform === "linux")(
-  "a metered stream of 300 MB passes in constant memory",
-  async () => {
-    const residentMb = () =>
-      Number(/VmRSS:\s+(\d+)/.exec(readFileSync(`/proc/${gateway.pid}/status`, "utf8"))[1]) / 1024;
-    const { key, reply, answered } = await open("/chat");
-    const megabyte = `data: {"delta":"${"x".repeat(981)}"}\n\n`.repeat(1000);
-    reply.writeHead(200, EVENTS).write("\n");
-    let received = 0;
-    const response = (await answered).on("data", ({ length }) => (received += length));
-    const write = async (megabytes) => {
-      for (let i = 0; i < megabytes; i++) if (!reply.write(megabyte)) await once(reply, "drain");
-    };
-    await write(100);
-    const before = residentMb();
-    await write(200);
-    expect(residentMb() - before).toBeLessThan(80);
-    reply.end(USAGE);
-    await once(response, "end");
-    expect(received).toBe(1 + 300 * megabyte.length + USAGE.length);
-    await left("chat", key).toBe(9923);
-  },
-);
+test("a metered stream of 100 MB passes in constant memory", async () => {
+  const { key, reply, answered } = await open("/chat");
+  const megabyte = `data: {"delta":"${"x".repeat(981)}"}\n\n`.repeat(1000);
+  reply.writeHead(200, EVENTS).write("\n");
+  let received = 0;
+  const response = (await answered).on("data", ({ length }) => (received += length));
+  const write = async (megabytes) => {
+    for (let i = 0; i < megabytes; i++) if (!reply.write(megabyte)) await once(reply, "drain");
+  };
+  await write(10);
+  const before = await gateway.liveMb();
+  await write(90);
+  expect((await gateway.liveMb()) - before).toBeLessThan(1);
+  reply.end(USAGE);
+  await once(response, "end");
+  expect(received).toBe(1 + 100 * megabyte.length + USAGE.length);
+  await left("chat", key).toBe(9923);
+});

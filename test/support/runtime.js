@@ -9,6 +9,7 @@ import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { build } from "esbuild";
 import { Miniflare } from "miniflare";
+import { WebSocket } from "ws";
 
 export const ROOT = fileURLToPath(new URL("../..", import.meta.url));
 
@@ -51,7 +52,7 @@ export const gatewaySource = (policy, options = "{}") => `
 export const sqlite = (className, scriptName) => ({ className, scriptName, useSQLite: true });
 
 /** Each Worker gets a socket of its own, because Miniflare's entry hides disconnects. */
-export async function startWorkers(workers, { storageDir = scratchDir() } = {}) {
+export async function startWorkers(workers, { storageDir = scratchDir(), inspectorPort } = {}) {
   const configs = workers.map(async ({ source, ...options }, index) => {
     const script = await bundle(source);
     const objects = { LIMITER: "LimiterObject", STATS: "StatsObject" };
@@ -78,7 +79,7 @@ export async function startWorkers(workers, { storageDir = scratchDir() } = {}) 
   const handleRuntimeStdio = (...streams) => {
     for (const stream of streams) stream.on("data", (chunk) => (log += chunk));
   };
-  const miniflare = new Miniflare({ ...options, handleRuntimeStdio });
+  const miniflare = new Miniflare({ ...options, handleRuntimeStdio, inspectorPort });
   let stopped;
   const stop = () => (stopped ??= miniflare.dispose());
   cleanUps.push(stop);
@@ -96,8 +97,28 @@ export async function startWorkers(workers, { storageDir = scratchDir() } = {}) 
     storageDir,
     stop,
     log: () => log,
+    liveMb: async () => liveMb(await miniflare.getInspectorURL()),
     fetch: (path, init) => fetch(url + path, { redirect: "manual", ...init }),
   };
+}
+
+/** What the first Worker's isolate holds on to, heap and buffers. It needs `inspectorPort: 0`. */
+async function liveMb({ host }) {
+  const socket = new WebSocket(`ws://${host}/core:user:worker-0`);
+  await once(socket, "open");
+  const call = (id, method) =>
+    new Promise((resolve) => {
+      socket.on(
+        "message",
+        (text) => JSON.parse(text).id === id && resolve(JSON.parse(text).result),
+      );
+      socket.send(JSON.stringify({ id, method }));
+    });
+  // A snapshot begins with a full collection.
+  await call(1, "HeapProfiler.takeHeapSnapshot");
+  const { usedSize, backingStorageSize } = await call(2, "Runtime.getHeapUsage");
+  socket.close();
+  return (usedSize + backingStorageSize) / 2 ** 20;
 }
 
 function workerdChildren() {
