@@ -10,7 +10,7 @@ import { manifest } from "./own-package.js";
 import { readPolicy } from "./policy-file.js";
 import { htmlReport } from "./replay/html-report.js";
 import { replay } from "./replay/replay.js";
-import { jsonReport, textReport } from "./replay/text-report.js";
+import { caveatsOf, jsonReport, textReport } from "./replay/text-report.js";
 import { print, progressLine } from "./terminal.js";
 
 const BAD_INPUT = 1;
@@ -71,6 +71,7 @@ program
     const progress = progressLine();
     const result = await replay(await readPolicy(policy), logs, progress).finally(progress.clear);
     print(json ? jsonReport(result) : textReport(result));
+    if (json) for (const caveat of caveatsOf(result)) print(caveat, process.stderr);
     if (html === undefined) return;
     await writeFile(html, htmlReport(result)).catch((error) => {
       throw fileFailure(html, error);

@@ -137,7 +137,9 @@ test("skipped lines are counted, and the first is shown as text, without its que
     "{",
   ];
   const log = logOf(common) + junk.join("\n");
-  expect((await replay([log])).json()).toEqual({ ...EXPECTED, skipped: 6 });
+  const asJson = await replay([log]);
+  expect(asJson.json()).toEqual({ ...EXPECTED, skipped: 6 });
+  expect(asJson.stderr).toContain("6 lines skipped");
   const { stdout, cwd } = await replay([log], { args: ["--html", "report.html"] });
   expect(stdout).toContain(
     "6 lines skipped. The first: 0.log, line 8 (not a log line): \\u{1b}[2J<script>",

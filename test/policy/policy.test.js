@@ -75,6 +75,7 @@ test.each([
   ],
   [`cors = { origins = "app.example" }\n${RULE}`, "is not an origin"],
   [`cors = { origins = "*", credentials = true }\n${RULE}`, "would let any site"],
+  [RULE.replaceAll("\n", "\r"), "Save it with LF or CRLF"],
   ["[[rules]]\nname = “a”", /^line 2, column 8: is not valid TOML.*\nReplace the curly quotes/],
 ])("the policy %j is refused with its cause", (text, message) => {
   expect(() => parsePolicyText(text)).toThrow(message);
