@@ -14,6 +14,7 @@ import { isTooLong, keyId } from "./key-id.js";
 import { RefusedError } from "./refused-error.js";
 import { cancel, type Receipt, renew, reserve, settle, waitForTurn } from "./reservations.js";
 import { parseMaxWait, parseSettings } from "./settings.js";
+import type { WaitUntil } from "./store.js";
 import { readTicket, type Ticket, writeTicket } from "./ticket.js";
 import type { Limiter, LimiterOptions, Reservation, ReserveOptions } from "./types.js";
 
@@ -40,7 +41,7 @@ export function createLimiter<const Options extends LimiterOptions>(
     parseSettings(parseFields(options, "", OPTIONS), ""),
     connect(options.store, "store"),
     parseFunction(options.onError, "onError"),
-    parseFunction(options.waitUntil, "waitUntil"),
+    parseWaitUntil(options.waitUntil),
   );
   const { name, terms, units } = client;
 
@@ -110,6 +111,18 @@ export function createLimiter<const Options extends LimiterOptions>(
       change(key, { op: "block", forMs: parseDuration(span, "duration") }),
     unblock: (key) => change(key, { op: "unblock" }),
     assign: async (key, assignment) => change(key, parseAssignment(assignment, terms)),
+  };
+}
+
+/** An unbound `ctx.waitUntil` throws when it is called, which must not pass for an outage. */
+function parseWaitUntil(waitUntil: WaitUntil | undefined): WaitUntil | undefined {
+  if (!parseFunction(waitUntil, "waitUntil")) return undefined;
+  return (work) => {
+    try {
+      waitUntil?.(work);
+    } catch {
+      throw new ConfigError("waitUntil", "threw. Pass it as (work) => ctx.waitUntil(work).");
+    }
   };
 }
 

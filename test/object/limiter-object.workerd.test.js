@@ -1,4 +1,9 @@
-import { abortAllDurableObjects, runDurableObjectAlarm, runInDurableObject } from "cloudflare:test";
+import {
+  abortAllDurableObjects,
+  createExecutionContext,
+  runDurableObjectAlarm,
+  runInDurableObject,
+} from "cloudflare:test";
 import { env } from "cloudflare:workers";
 import { describe, expect, test, vi } from "vitest";
 import { parseTerms } from "../../src/core/terms.ts";
@@ -245,6 +250,11 @@ describe("the refusal cache", () => {
     await elsewhere.settle(reservation);
     expect((await limiter.reserve("k")).allowed).toBe(true);
   });
+});
+
+test("an unbound waitUntil is a ConfigError, not a degraded answer", async () => {
+  const { limiter } = setUp("1/s", { waitUntil: createExecutionContext().waitUntil });
+  await expect(limiter.limit("k")).rejects.toThrow("waitUntil: threw. Pass it as");
 });
 
 test("calls beyond four in flight travel together, and are decided in order", async () => {
