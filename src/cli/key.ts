@@ -4,7 +4,7 @@ import { formatWait, newsAfter } from "../ui/phrases.js";
 import { formatCount } from "../ui/widgets.js";
 import { Failure } from "./failure.js";
 
-export interface KeyRequest {
+interface KeyRequest {
   readonly url: URL;
   readonly token: string;
   readonly rule: string;

@@ -5,7 +5,9 @@ import type { WaitUntil } from "../limiter/store.js";
 import type { Admission } from "../policy/admission.js";
 import type { Figures } from "../policy/pricing.js";
 import { createMeter } from "./meter.js";
-import { type Watched, watch } from "./watch.js";
+import type { Watched } from "./watch.js";
+import { watchBody } from "./watch-body.js";
+import { type Socket, watchSocket } from "./watch-socket.js";
 
 /** `waitUntil` lasts 30 seconds once the client has left, and settling must fit inside them. */
 const READ_ON_MS = 25_000;
@@ -45,12 +47,16 @@ export class Escort {
     const { feed, figures } = createMeter(sources, response.headers);
     this.#figures = figures;
     const needsBody = feed || this.#admissions.some(({ holdsSlots }) => holdsSlots);
-    if (!needsBody || this.#request.method === "HEAD") {
+    const socket: Socket | null | undefined = Reflect.get(response, "webSocket");
+    const watcher = { feed, onEnd: () => this.finish(), onLeave: () => this.#leave() };
+    if (needsBody && this.#request.method !== "HEAD") {
+      if (socket) this.#watched = watchSocket(response, socket, watcher);
+      else if (response.body) this.#watched = watchBody(response, response.body, watcher);
+    }
+    if (!this.#watched) {
       this.finish();
       return response;
     }
-    const watcher = { feed, onEnd: () => this.finish(), onLeave: () => this.#leave() };
-    this.#watched = watch(response, watcher);
     if (this.#released) this.#watched.abandon();
     return this.#watched.response;
   }

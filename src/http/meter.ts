@@ -8,7 +8,7 @@ import type { Source } from "../policy/sources.js";
 /** An event is held whole while it arrives. A longer one is passed on, but not read. */
 const MAX_EVENT_LENGTH = 4 * 1024 * 1024;
 
-export interface Meter {
+interface Meter {
   /** Absent if no source is in the body. */
   readonly feed: ((chunk: Uint8Array) => void) | undefined;
   readonly figures: Figures;

@@ -16,7 +16,7 @@ const MAX_BATCH = 500;
 const MAX_QUEUED = 10_000;
 const MAX_LANES = 4096;
 
-export type SendBatch = (id: string, terms: Terms, calls: readonly Call[]) => Promise<Answer[]>;
+type SendBatch = (id: string, terms: Terms, calls: readonly Call[]) => Promise<Answer[]>;
 
 type Lanes = Map<string, Lane>;
 

@@ -6,7 +6,7 @@ import { ask, type Client, tell, tellLocally } from "./client.js";
 import { sleep } from "./promises.js";
 import type { Ticket } from "./ticket.js";
 
-export type Order = Omit<ChargeCall, "op" | "ticket">;
+type Order = Omit<ChargeCall, "op" | "ticket">;
 
 export interface Receipt {
   readonly reply: Reply;

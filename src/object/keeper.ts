@@ -8,7 +8,7 @@ import { openRecord, RECORD_KEY, toRecord, type Unreadable } from "./record.js";
 import { MARGIN_LIFE_MS, type Margin, recover, WriteAhead } from "./write-ahead.js";
 
 /** The part of a Durable Object's storage that a keeper uses. */
-export interface Storage {
+interface Storage {
   readonly kv: { get(key: string): unknown; put(key: string, value: unknown): void };
   getAlarm(): Promise<number | null>;
   setAlarm(at: number): Promise<void>;

@@ -8,13 +8,13 @@ import type { Margin } from "./write-ahead.js";
 export const RECORD_KEY = "record";
 const VERSION = 1;
 
-export interface StoredRecord {
+interface StoredRecord {
   readonly version: typeof VERSION;
   readonly ledger: Ledger;
   readonly margin: Margin | null;
 }
 
-export const EMPTY_RECORD = toRecord(EMPTY_LEDGER, null);
+const EMPTY_RECORD = toRecord(EMPTY_LEDGER, null);
 
 export function toRecord(ledger: Ledger, margin: Margin | null): StoredRecord {
   return { version: VERSION, ledger, margin };

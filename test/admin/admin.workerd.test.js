@@ -180,6 +180,19 @@ describe("statistics", () => {
     expect(metrics).toContain('{rule="a/b \\"c\\"",outcome="shadow_refused"} 0\n');
   });
 
+  test("of format 1 open", async () => {
+    const { admin, stats } = setUp();
+    const [start, counts] = [Date.UTC(2037, 0, 14, 9), { ...none, allowed: 2, refused: 1 }];
+    const refusedKeys = [{ rule: "api", id: "ab".repeat(32), address: null, refused: 1 }];
+    const minutes = new Map([["api", new Map([[start, counts]])]]);
+    const hour = { version: 1, start, minutes, totals: new Map([["api", counts]]), refusedKeys };
+    await runInDurableObject(stats(), (_, { storage }) =>
+      storage.kv.put("hour:2037-01-14T09:00:00.000Z", hour),
+    );
+    const rules = [{ name: "api", totals: counts, minutes: [{ minute: start, ...counts }] }];
+    expect(await (await admin("api/stats")).json()).toEqual({ now: EPOCH, rules, refusedKeys });
+  });
+
   test("are flushed by themselves, and their failure fails no request", async () => {
     vi.useFakeTimers({ now: EPOCH });
     const writeDataPoint = vi.fn();

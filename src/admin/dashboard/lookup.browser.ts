@@ -13,7 +13,7 @@ interface Target {
   readonly body: { readonly id: string } | { readonly key: readonly string[] };
 }
 
-export interface Lookup {
+interface Lookup {
   open(rule: string, id: string): Promise<void>;
   /** Reads the shown key again, so that its gauges refill. */
   refresh(): Promise<void>;

@@ -1,8 +1,11 @@
+import { MAX_LOG_LINE_BYTES } from "../../core/bounds.js";
 import type { Need } from "../../policy/facts.js";
 import { Failure, fileFailure } from "../failure.js";
 import { type Progress, plural } from "../terminal.js";
+import { parseCommon } from "./common-log.js";
+import type { Entry } from "./entry.js";
 import { readLines } from "./lines.js";
-import { parseLogLine } from "./log-line.js";
+import { parseLogpush } from "./logpush.js";
 import { Spool } from "./spool.js";
 
 export interface Logs {
@@ -73,6 +76,14 @@ export async function readLogs(
     });
   }
   return { spool, needs, lacking, firstTime, lastTime, skipped, firstSkipped };
+}
+
+function parseLogLine(line: string): Entry | string {
+  if (line.length * 3 > MAX_LOG_LINE_BYTES && Buffer.byteLength(line) > MAX_LOG_LINE_BYTES) {
+    return "longer than 64 KiB";
+  }
+  const text = line.trim();
+  return text.startsWith("{") ? parseLogpush(text) : parseCommon(text);
 }
 
 /** Without its query, where keys are often sent. */

@@ -19,7 +19,7 @@ interface KeyTally {
   probes: readonly Probe[];
 }
 
-export interface BurstAdvice {
+interface BurstAdvice {
   readonly limit: RateLimit;
   readonly forMostKeys: number;
   readonly forAllKeys: number;
