@@ -9,5 +9,6 @@ const changedAt = (path) => statSync(path, { throwIfNoEntry: false })?.mtimeMs ?
 const SLACK_MS = 5000;
 
 if (changedAt("node_modules/.package-lock.json") + SLACK_MS < changedAt("package-lock.json")) {
-  execSync("npm ci --include=dev", { stdio: "inherit" });
+  // To standard error, because `npm pack` prints the tarball's name on standard output.
+  execSync("npm ci --include=dev --no-dry-run", { stdio: ["ignore", 2, 2] });
 }
