@@ -24,14 +24,16 @@ const MEASUREMENTS = {
   async heap(keys) {
     const { apply } = await import("../dist/core/apply.js");
     const { EMPTY_LEDGER } = await import("../dist/core/ledger.js");
+    const { packAnswers } = await import("../dist/core/wire.js");
     const blocked = { ...EMPTY_LEDGER, blockedUntil: Date.now() + 3_600_000 };
     const outage = new Error("down");
     let turn = 0;
-    async function decide(terms, calls) {
+    async function decide(...texts) {
       if (++turn % 3 === 0) throw outage;
-      return calls.map(
-        (call) => apply(turn % 3 === 1 ? EMPTY_LEDGER : blocked, terms, call, Date.now()).answer,
-      );
+      const [terms, calls] = texts.map((text) => JSON.parse(text));
+      const ledger = turn % 3 === 1 ? EMPTY_LEDGER : blocked;
+      const answers = calls.map((call) => apply(ledger, terms, call, Date.now()).answer);
+      return packAnswers(answers, terms);
     }
     const store = { idFromName: (name) => name, get: () => ({ decide }) };
     const limiter = createLimiter({

@@ -89,7 +89,7 @@ export interface Reply {
 }
 
 /** A call that changed nothing: it was the caller's mistake, or the object could not serve it. */
-interface Fault {
+export interface Fault {
   readonly fault: "needs-reservation" | "unserved";
   readonly message: string;
 }

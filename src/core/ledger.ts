@@ -3,7 +3,7 @@
 import type { Assigned } from "./call.js";
 import type { Charge, Moment } from "./kind.js";
 import { kindOf, type Limit, type LimitState } from "./kinds.js";
-import { knownPlan, type Terms } from "./terms.js";
+import { knownPlan, limitsOf, type Terms } from "./terms.js";
 
 export interface Usage {
   readonly limit: Limit;
@@ -84,7 +84,7 @@ export function inForce(ledger: Ledger, terms: Terms, callPlan: string | undefin
   const assigned = ledger.assignment?.to;
   if (assigned && "limits" in assigned) return { limits: assigned.limits, plan: null };
   const plan = knownPlan(terms, assigned?.plan) ?? knownPlan(terms, callPlan) ?? null;
-  return { limits: (plan !== null && terms.plans[plan]) || terms.limits, plan };
+  return { limits: limitsOf(terms, plan), plan };
 }
 
 /** Kind and unit count too: a state means nothing to a limit that differs in either. */

@@ -35,6 +35,10 @@ export function knownPlan(terms: Terms, plan: unknown): string | undefined {
   return typeof plan === "string" && Object.hasOwn(terms.plans, plan) ? plan : undefined;
 }
 
+export function limitsOf(terms: Terms, plan: string | null): readonly Limit[] {
+  return (plan !== null && terms.plans[plan]) || terms.limits;
+}
+
 /** The limits of every plan, and the default ones. */
 export function everyLimit(terms: Terms): Limit[] {
   return [terms.limits, ...Object.values(terms.plans)].flat();

@@ -1,6 +1,5 @@
-import type { Answer, Call } from "../core/call.js";
 import { ConfigError, show } from "../core/errors.js";
-import type { Terms } from "../core/terms.js";
+import { packCalls, unpackAnswers } from "../core/wire.js";
 import { withBatching } from "./batching.js";
 import { inMemory, memorySender } from "./memory-store.js";
 import { withRefusalCache } from "./refusal-cache.js";
@@ -13,7 +12,7 @@ export interface LimiterNamespace {
 }
 
 interface LimiterStub {
-  decide(terms: Terms, calls: readonly Call[]): Promise<Answer[]>;
+  decide(terms: string, calls: string): Promise<string>;
 }
 
 /** What an isolate keeps for one store, whichever limiters use it. */
@@ -45,7 +44,7 @@ function objectSender(store: Partial<LimiterNamespace>, field: string): Send {
     withBatching((id, terms, calls) => {
       // A stub belongs to one request and breaks at its first error, so each call makes its own.
       const stub = namespace.get(namespace.idFromName(id) as never) as LimiterStub;
-      return stub.decide(terms, calls);
+      return stub.decide(...packCalls(terms, calls)).then((text) => unpackAnswers(text, terms));
     }),
   );
 }

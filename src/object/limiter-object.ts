@@ -1,6 +1,6 @@
 import { DurableObject } from "cloudflare:workers";
-import type { Answer, Call } from "../core/call.js";
 import type { Terms } from "../core/terms.js";
+import { packAnswers } from "../core/wire.js";
 import { Keeper } from "./keeper.js";
 
 /**
@@ -9,6 +9,8 @@ import { Keeper } from "./keeper.js";
  */
 export class LimiterObject extends DurableObject<unknown> {
   readonly #keeper: Keeper;
+  /** A key's terms seldom change, so they are parsed once. */
+  #latest: { readonly text: string; readonly terms: Terms } | undefined;
 
   constructor(ctx: DurableObjectState, env: unknown) {
     super(ctx, env);
@@ -18,8 +20,12 @@ export class LimiterObject extends DurableObject<unknown> {
   }
 
   /** @internal */
-  decide(terms: Terms, calls: readonly Call[]): Answer[] {
-    return this.#keeper.decide(terms, calls);
+  decide(termsText: string, callsText: string): string {
+    if (this.#latest?.text !== termsText) {
+      this.#latest = { text: termsText, terms: JSON.parse(termsText) };
+    }
+    const { terms } = this.#latest;
+    return packAnswers(this.#keeper.decide(terms, JSON.parse(callsText)), terms);
   }
 
   override alarm(): Promise<void> {

@@ -7,6 +7,7 @@ import {
 import { env } from "cloudflare:workers";
 import { describe, expect, test, vi } from "vitest";
 import { parseTerms } from "../../src/core/terms.ts";
+import { packCalls, unpackAnswers } from "../../src/core/wire.ts";
 import { createLimiter } from "../../src/index.ts";
 import { keyId } from "../../src/limiter/key-id.ts";
 import { writeTicket } from "../../src/limiter/ticket.ts";
@@ -202,8 +203,11 @@ describe("stored formats", () => {
       future: 1,
     };
     const { stub, limiter } = setUp("10/min");
-    const answers = await stub().decide(terms, [{ op: "teleport" }, charge]);
-    expect(answers).toMatchObject([{ fault: "unserved" }, { decision: { remaining: 9 } }]);
+    const text = await stub().decide(...packCalls(terms, [{ op: "teleport" }, charge]));
+    expect(unpackAnswers(text, terms)).toMatchObject([
+      { fault: "unserved" },
+      { decision: { remaining: 9 } },
+    ]);
     await abortAllDurableObjects();
     expect(await limiter.peek("k")).toMatchObject({ remaining: 9, degraded: false });
   });

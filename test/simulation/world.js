@@ -1,5 +1,6 @@
 // A seeded world around the real keeper and the real client: time, storage and the network.
 
+import { packAnswers } from "../../src/core/wire.ts";
 import { Keeper } from "../../src/object/keeper.ts";
 
 /** Virtual time. Every timer belongs to a machine, whose clock may be off and which may die. */
@@ -152,17 +153,18 @@ export function namespaceFor(isolate, objectNamed, { scheduler, random, faults, 
   };
   const decide = (id, terms, calls) =>
     new Promise((resolve, reject) => {
+      const reply = (answers) => resolve(packAnswers(faults.onReply?.(answers) ?? answers, terms));
       const deliver = () =>
         objectNamed(id).receive(
           terms,
           calls,
-          (answers) => travel(isolate, () => resolve(faults.onReply?.(answers) ?? answers)),
+          (answers) => travel(isolate, () => reply(answers)),
           () => travel(isolate, () => reject(new Error("The object was reset."))),
         );
       travel({}, deliver);
     });
   return {
     idFromName: (id) => id,
-    get: (id) => ({ decide: (terms, calls) => decide(id, terms, calls) }),
+    get: (id) => ({ decide: (terms, calls) => decide(id, JSON.parse(terms), JSON.parse(calls)) }),
   };
 }

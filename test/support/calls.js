@@ -24,7 +24,7 @@ export function fakeNamespace(decide) {
   const batches = [];
   const get = (id) => ({
     async decide(terms, calls) {
-      batches.push(calls);
+      batches.push(JSON.parse(calls));
       return decide(id, terms, calls);
     },
   });
