@@ -1,0 +1,96 @@
+import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { dirname, join } from "node:path";
+import { parse } from "smol-toml";
+import { afterAll, expect, test } from "vitest";
+import { parsePolicyText } from "../../src/policy/policy-text.ts";
+import { cli, execute } from "../support/cli.js";
+import { scratchDir, startWorkers, stopAll } from "../support/runtime.js";
+
+afterAll(stopAll);
+
+const docs = readdirSync("docs")
+  .filter((file) => file.endsWith(".md"))
+  .map((file) => `docs/${file}`);
+const pages = ["README.md", "CONTRIBUTING.md", "examples/README.md", ...docs].map((file) => ({
+  file,
+  text: readFileSync(file, "utf8"),
+}));
+const snippets = pages.flatMap(({ file, text }) =>
+  Array.from(text.matchAll(/^```(\w*)\n(.*?)^```$/gms), ([, language, code], index) => ({
+    name: `${file} #${index + 1}`,
+    language,
+    code,
+  })),
+);
+const inLanguage = (wanted) => snippets.filter(({ language }) => language === wanted);
+
+test("every snippet is in a language that is checked here, or is a picture or output", () => {
+  const known = ["ts", "toml", "sh", "json", "text", "mermaid"];
+  expect(snippets.filter(({ language }) => !known.includes(language))).toEqual([]);
+});
+
+test("the TypeScript snippets compile", async () => {
+  // Inside the package, so that "edge-sluice" resolves to it.
+  const dir = ".wrangler/snippets";
+  rmSync(dir, { recursive: true, force: true });
+  mkdirSync(dir, { recursive: true });
+  for (const { name, code } of inLanguage("ts"))
+    writeFileSync(join(dir, `${name.replace(/\W+/g, "-")}.ts`), code);
+  writeFileSync(
+    join(dir, "tsconfig.json"),
+    '{ "extends": "../../tsconfig.json", "include": ["."] }',
+  );
+  expect(await execute("npx", ["tsc", "-p", dir])).toMatchObject({ status: 0, stdout: "" });
+});
+
+test.each(inLanguage("ts"))("$name runs in workerd", async ({ code }) => {
+  const source = code.includes("export default")
+    ? code
+    : `export default { async fetch() { ${code.replace(/^import (.*) from (.*);/gm, "const $1 = await import($2);")} return new Response(); } };`;
+  const worker = await startWorkers([{ source, bindings: { ORIGIN: "demo" } }]);
+  expect((await worker.fetch("/api/hello")).status).toBe(200);
+  await worker.stop();
+});
+
+test.each(inLanguage("toml"))(
+  "$name is a valid policy or wrangler configuration",
+  async ({ code }) => {
+    if (code.includes("[[rules]]"))
+      return expect(parsePolicyText(code).rules.length).toBeGreaterThan(0);
+    const config = join(scratchDir(), "wrangler.json");
+    writeFileSync(config, JSON.stringify({ name: "doc", ...parse(code) }));
+    const script = `require("wrangler").unstable_readConfig({ config: ${JSON.stringify(config)} })`;
+    return expect(await execute(process.execPath, ["-e", script])).toEqual({
+      status: 0,
+      stdout: "",
+      stderr: "",
+    });
+  },
+);
+
+test.each(inLanguage("json"))("$name is JSON", ({ code }) => {
+  expect(JSON.parse(code)).toBeTypeOf("object");
+});
+
+test.each(inLanguage("sh"))(
+  "$name parses, and uses only scripts and flags that exist",
+  async ({ code }) => {
+    expect(await execute("bash", ["-n"], { input: code })).toMatchObject({ status: 0 });
+    const scripts = readFileSync("package.json", "utf8") + readFileSync("src/cli/init.ts", "utf8");
+    for (const [, script] of code.matchAll(/npm run ([\w:]+)/g))
+      expect(scripts).toMatch(new RegExp(`\\b${script}"?:`));
+    for (const [, command, rest] of code.matchAll(/npx edge-sluice (\w+)(.*)/g)) {
+      const help = await cli(["help", command]);
+      expect(help.status).toBe(0);
+      for (const flag of rest.match(/--\w+/g) ?? []) expect(help.stdout).toContain(flag);
+    }
+  },
+);
+
+test.each(pages)("the links and the tests that $file names exist", ({ file, text }) => {
+  const links = Array.from(text.matchAll(/\]\((?!https?:|#)([^)#]+)/g), ([, path]) =>
+    join(dirname(file), path),
+  );
+  const paths = text.match(/(?<=`)(?:test|src|bench)\/[\w./-]+(?=`)/g) ?? [];
+  expect([...links, ...paths].filter((path) => !existsSync(path))).toEqual([]);
+});
