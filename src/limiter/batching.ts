@@ -1,4 +1,5 @@
 // Once a few calls for one key are in flight, the rest queue, and travel together in the next.
+// Calls made in one tick travel together too, because the runtime keeps no order between stubs.
 //
 // The queue is shared between requests, which workerd allows only with care. It holds plain data
 // and promises, never I/O. Each waiter has a timer of its own, or its request is cancelled as hung.
@@ -19,6 +20,13 @@ const MAX_LANES = 4096;
 type SendBatch = (id: string, terms: Terms, calls: readonly Call[]) => Promise<Answer[]>;
 
 type Lanes = Map<string, Lane>;
+
+/** The calls that leave at the end of this tick. They all belong to one request. */
+interface Departure {
+  readonly calls: Call[];
+  readonly timeoutMs: number;
+  readonly answers: Promise<Answer[]>;
+}
 
 interface Waiter {
   readonly call: Call;
@@ -65,6 +73,7 @@ class Lane {
   readonly #id: string;
   readonly #sendBatch: SendBatch;
   readonly #queue = new Set<Waiter>();
+  #departure: Departure | undefined;
   #inFlight = 0;
   /** Whether its last batch had more calls than may fly singly. */
   #isBusy = false;
@@ -78,15 +87,26 @@ class Lane {
   }
 
   send(call: Call, caller: Caller): Promise<Answer> {
-    const hasRoom = this.#inFlight < MAX_IN_FLIGHT;
-    if (hasRoom && !this.#isBusy) {
-      this.#inFlight++;
-      const answer = this.#fly([call], caller.timeoutMs).then((all) => answerAt(all, 0));
-      caller.waitUntil?.(answer.catch(ignore));
-      return answer;
+    const departure = this.#departure;
+    if (departure?.timeoutMs === caller.timeoutMs && departure.calls.length < MAX_BATCH) {
+      const index = departure.calls.push(call) - 1;
+      return departure.answers.then((all) => answerAt(all, index));
     }
+    const hasRoom = this.#inFlight < MAX_IN_FLIGHT;
+    if (hasRoom && !this.#isBusy) return this.#depart([call], caller);
     if (hasRoom && !this.#isGathering) caller.waitUntil?.(this.#gather());
     return this.#wait(call, caller);
+  }
+
+  #depart(calls: Call[], { timeoutMs, waitUntil }: Caller): Promise<Answer> {
+    this.#inFlight++;
+    const answers = Promise.resolve().then(() => {
+      this.#departure = undefined;
+      return this.#fly(calls, timeoutMs);
+    });
+    this.#departure = { calls, timeoutMs, answers };
+    waitUntil?.(answers.catch(ignore));
+    return answers.then((all) => answerAt(all, 0));
   }
 
   /** A busy lane holds a free place for a moment, since more calls are coming. */

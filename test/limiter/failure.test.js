@@ -69,7 +69,7 @@ test("a flood past the queue's bound is refused at once, and does not touch anot
   const outage = new AbortController();
   const failure = once(outage.signal, "abort").then(throws("down"));
   const { limiter } = failing(() => failure, { timeout: "1min", waitUntil() {}, onError() {} });
-  const queued = atOnce(10_004, () => limiter.limit("flooded"));
+  const queued = atOnce(4 * 500 + 10_000, () => limiter.limit("flooded"));
   expect((await limiter.limit("flooded")).reason).toBe("unavailable");
   const other = limiter.limit("other");
   outage.abort();
@@ -101,7 +101,7 @@ test("a failed settle is reported, while reset, block, unblock and assign throw"
     limiter.assign("k", null),
   ];
   for (const change of changes) await expect(change).rejects.toThrow("down");
-  expect(store.batches).toHaveLength(5);
+  expect(store.batches.flat()).toHaveLength(5);
 });
 
 test("by default an outage logs one line in ten seconds, without the key", async () => {

@@ -261,10 +261,27 @@ test("an unbound waitUntil is a ConfigError, not a degraded answer", async () =>
   await expect(limiter.limit("k")).rejects.toThrow("waitUntil: threw. Pass it as");
 });
 
-test("calls beyond four in flight travel together, and are decided in order", async () => {
-  const { limiter, store } = setUp("60/h");
-  const decisions = await atOnce(100, () => limiter.limit("k"));
-  expect(store.batches.map(({ length }) => length)).toEqual([1, 1, 1, 1, 96]);
-  expect(countAllowed(decisions.slice(0, 60))).toBe(60);
-  expect(countAllowed(decisions.slice(60))).toBe(0);
+describe("batching", () => {
+  const sizes = ({ batches }) => batches.map(({ length }) => length);
+  const verdicts = (decisions) => decisions.map(({ allowed }) => allowed);
+
+  test("sends the calls of one tick together, to be decided in order", async () => {
+    const { limiter, store } = setUp("60/h");
+    const decisions = await atOnce(100, () => limiter.limit("k"));
+    expect(sizes(store)).toEqual([100]);
+    expect(verdicts(decisions)).toEqual([...Array(60).fill(true), ...Array(40).fill(false)]);
+  });
+
+  test("does the same with the calls beyond four in flight", async () => {
+    const { limiter, store } = setUp("60/h", { waitUntil() {} });
+    const pending = [];
+    for (let i = 0; i < 100; i++) {
+      pending.push(limiter.limit("k"));
+      await Promise.resolve();
+    }
+    const decisions = await Promise.all(pending);
+    expect(sizes(store)).toEqual([1, 1, 1, 1, 96]);
+    expect(countAllowed(decisions)).toBe(60);
+    expect(verdicts(decisions.slice(4))).toEqual(verdicts(decisions.slice(4)).sort().reverse());
+  });
 });
