@@ -22,6 +22,7 @@ const inherited = Object.keys(process.env).filter((name) =>
 const USER_ENV = {
   ...Object.fromEntries(inherited.map((name) => [name, undefined])),
   PATH,
+  npm_config_audit: "false",
   WRANGLER_HIDE_BANNER: "true",
   NO_COLOR: "1",
 };
