@@ -16,9 +16,9 @@ const recentIds = new LRUCache<string, string>({
   sizeCalculation: (_id, identity) => identity.length,
 });
 
-/** These ids name the objects that hold every key's state, so their derivation must never change. */
-function idOf(parts: readonly string[]): string {
-  const identity = JSON.stringify(parts);
+export type Hash = (identity: string) => string;
+
+function cachedDigest(identity: string): string {
   const known = recentIds.get(identity);
   if (known) return known;
   const id = digest(identity);
@@ -26,13 +26,14 @@ function idOf(parts: readonly string[]): string {
   return id;
 }
 
-export function keyId(limiterName: string, key: string): string {
-  return idOf([limiterName, key]);
+/** Ids name the objects that hold every key's state, so their derivation must never change. */
+export function keyId(limiterName: string, key: string, hash: Hash = cachedDigest): string {
+  return hash(JSON.stringify([limiterName, key]));
 }
 
 /** For a client whose key is missing. It has three parts, so no key can have the same id. */
-export function addressId(limiterName: string, address: string): string {
-  return idOf([limiterName, "ip", address]);
+export function addressId(limiterName: string, address: string, hash: Hash = cachedDigest): string {
+  return hash(JSON.stringify([limiterName, "ip", address]));
 }
 
 export function isTooLong(key: string): boolean {

@@ -1,6 +1,6 @@
 // Who a request is, to one rule.
 
-import { addressId, isTooLong, keyId } from "../limiter/key-id.js";
+import { addressId, type Hash, isTooLong, keyId } from "../limiter/key-id.js";
 import { addressKey } from "./address.js";
 import { BadRequest } from "./facts.js";
 import type { Rule } from "./rule.js";
@@ -13,17 +13,21 @@ export interface Identity {
 }
 
 /** Nothing, if the key is missing and the rule skips such requests. */
-export async function identify(rule: Rule, sighting: Sighting): Promise<Identity | undefined> {
+export async function identify(
+  rule: Rule,
+  sighting: Sighting,
+  hash?: Hash,
+): Promise<Identity | undefined> {
   const parts: string[] = [];
   for (const source of rule.key) {
     const [value, other] = await readSource(source, sighting);
-    if (value === undefined) return withoutKey(rule, sighting, source.text);
+    if (value === undefined) return withoutKey(rule, sighting, source.text, hash);
     if (other !== undefined) {
       throw new BadRequest(400, `${source.text} was sent with different values. Send it once.`);
     }
     parts.push(value);
   }
-  return identityOf(rule, parts);
+  return identityOf(rule, parts, hash);
 }
 
 /** From the parts of a key as an operator typed them. */
@@ -35,19 +39,24 @@ export function identifyTyped(rule: Rule, typed: readonly string[]): Identity {
   return identityOf(rule, parts);
 }
 
-function identityOf(rule: Rule, parts: readonly string[]): Identity {
+function identityOf(rule: Rule, parts: readonly string[], hash?: Hash): Identity {
   const key = joinKey(parts);
   if (isTooLong(key))
     throw new BadRequest(400, "The key is longer than 8 KiB. Send a shorter one.");
   const isAddress = rule.key.length === 1 && rule.key[0]?.kind === "ip";
-  return { id: keyId(rule.name, key), address: isAddress ? key : undefined };
+  return { id: keyId(rule.name, key, hash), address: isAddress ? key : undefined };
 }
 
-function withoutKey(rule: Rule, { facts }: Sighting, missing: string): Identity | undefined {
+function withoutKey(
+  rule: Rule,
+  { facts }: Sighting,
+  missing: string,
+  hash?: Hash,
+): Identity | undefined {
   if (rule.onMissingKey === "skip") return undefined;
   if (rule.onMissingKey === "reject") {
     throw new BadRequest(400, `The request has no usable ${missing}. Send one.`);
   }
   const address = addressKey(facts.ip, rule.ipv6Prefix);
-  return { id: addressId(rule.name, address), address };
+  return { id: addressId(rule.name, address, hash), address };
 }

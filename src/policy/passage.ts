@@ -4,6 +4,7 @@ import type { Reply } from "../core/call.js";
 import type { Amounts } from "../core/cost.js";
 import { knownPlan } from "../core/terms.js";
 import type { Client } from "../limiter/client.js";
+import type { Hash } from "../limiter/key-id.js";
 import { reserve, waitForTurn } from "../limiter/reservations.js";
 import { Admission, type Ruling } from "./admission.js";
 import { BadRequest, type Facts } from "./facts.js";
@@ -29,6 +30,8 @@ export interface Host {
   clientFor(rule: Rule): Client;
   /** False for `replay`, which takes a turn without sleeping until it. */
   readonly sleeps: boolean;
+  /** Replaces the digest behind ids, for `replay`, which stores no key. */
+  readonly hash?: Hash;
   /** Whether the user's code may settle a charge, so that every one must stay open. */
   readonly exposesCharges: boolean;
   /** Fires when the client leaves. */
@@ -79,7 +82,7 @@ export class Passage {
   ): Promise<Stop | undefined> {
     let identity: Identity | undefined;
     try {
-      identity = await identify(rule, sighting);
+      identity = await identify(rule, sighting, host.hash);
     } catch (error) {
       if (!(error instanceof BadRequest)) throw error;
       host.observe?.({ rule, outcome: rule.shadow ? "shadowRefused" : "refused" });

@@ -47,6 +47,7 @@ const SEGMENT = /(:[^/{]+)(\{.*?\}\??(?=\/|$))?|[^/]+/g;
 export class PathIndex {
   readonly #asSent = new TrieRouter<string>();
   readonly #normalised = new TrieRouter<string>();
+  #arePatternsNormal = true;
 
   add(pattern: string, field: string): string {
     const reject = (problem: string) => new ConfigError(field, `${show(pattern)} ${problem}`);
@@ -58,9 +59,11 @@ export class PathIndex {
     }
     try {
       const asSent = respell(pattern, encodeSegment, (name, regex) => name + regex);
-      const normalised = respell(pattern, normaliseSegment, (name, regex) => name + fold(regex));
+      const folded = respell(pattern, normaliseSegment, (name, regex) => name + fold(regex));
+      const normalised = folded.replace(/\/+(?=\/)|(?<=.)\/$/g, "");
       this.#asSent.add("ALL", asSent, pattern);
-      this.#normalised.add("ALL", normalised.replace(/\/+(?=\/)|(?<=.)\/$/g, ""), pattern);
+      this.#normalised.add("ALL", normalised, pattern);
+      this.#arePatternsNormal &&= normalised === asSent;
     } catch {
       throw reject('is not a valid pattern. Write it like "/v1/*" or "/users/:id{[0-9]+}".');
     }
@@ -68,10 +71,10 @@ export class PathIndex {
   }
 
   match(path: string): PathMatches {
-    return {
-      asSent: search(this.#asSent, path),
-      normalised: search(this.#normalised, normalisePath(path)),
-    };
+    const asSent = search(this.#asSent, path);
+    const normalPath = normalisePath(path);
+    const isSameSearch = normalPath === path && this.#arePatternsNormal;
+    return { asSent, normalised: isSameSearch ? asSent : search(this.#normalised, normalPath) };
   }
 }
 

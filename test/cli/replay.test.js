@@ -2,6 +2,7 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { gzipSync } from "node:zlib";
 import { afterAll, expect, test } from "vitest";
+import { keyId } from "../../src/limiter/key-id.ts";
 import { cli } from "../support/cli.js";
 import { scratchDir, stopAll } from "../support/runtime.js";
 
@@ -93,6 +94,14 @@ test("the report names the most refused keys, and the burst that would have let 
       await replay([logOf(common)], { policy: POLICY.replace("burst = 2", `burst = ${burst}`) })
     ).json().refused;
   expect([await refusedAt(3), await refusedAt(4)]).toEqual([1, 0]);
+});
+
+test("a key that is not an address is shown only by the id that the gateway gives it", async () => {
+  const policy = '[[rules]]\nname = "api"\nkey = "query:k"\nlimits = "1/h"\n';
+  const log = logOf(common, Array(2).fill([0, 1, "/?k=hush"]));
+  const { stdout } = await replay([log], { policy, args: [] });
+  expect(stdout).toContain(keyId("api", "hush"));
+  expect(stdout).not.toContain("hush");
 });
 
 test("lines of equal time keep their order, and statuses refund", async () => {

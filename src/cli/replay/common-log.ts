@@ -1,5 +1,6 @@
 // The Common and Combined formats of Apache and nginx.
 
+import { LRUCache } from "lru-cache";
 import { isAddress } from "../../policy/address.js";
 import { type Entry, NOT_A_REQUEST, parseRfc3339, requestFacts } from "./entry.js";
 
@@ -35,15 +36,17 @@ function headerValue(logged: string): string {
   return logged === "-" ? "" : logged.replace(/\\(["\\])/g, "$1");
 }
 
-let lastTime: { text: string; time: number | undefined } | undefined;
+/** Neighbouring lines share a few seconds, in no strict order. */
+const recentTimes = new LRUCache<string, number>({ max: 16 });
 
-/** Neighbouring lines mostly share their second, so the last one is remembered. */
 function parseCommonTime(text: string): number | undefined {
-  if (lastTime?.text === text) return lastTime.time;
+  const known = recentTimes.get(text);
+  if (known !== undefined) return known;
   const [, day = "", month = "", year, clock, zone] =
     /^(\d\d?)\/(\w{3})\/(\d{4}):(\S+) ([+-]\d\d:?\d\d)$/.exec(text) ?? [];
   const monthNumber = String(MONTHS.indexOf(month.toLowerCase()) + 1);
   const date = `${year}-${monthNumber.padStart(2, "0")}-${day.padStart(2, "0")}`;
-  lastTime = { text, time: parseRfc3339(`${date}T${clock}${zone}`) };
-  return lastTime.time;
+  const time = parseRfc3339(`${date}T${clock}${zone}`);
+  recentTimes.set(text, time);
+  return time;
 }

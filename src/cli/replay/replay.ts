@@ -53,6 +53,8 @@ export async function replay(
   const host: Host = {
     clientFor: (rule: Rule) => createClient(rule, connection),
     sleeps: false,
+    // Hashing every key is slow, so the tally hashes only those that it shows.
+    hash: (identity) => identity,
     exposesCharges: false,
     observe(observation) {
       const result = results.get(observation.rule);
@@ -62,9 +64,13 @@ export async function replay(
   };
 
   const timeline = newTimeline();
+  const columns = new Map(logs.needs.map((need, column) => [need, column]));
   let [requests, refused] = [0, 0];
   for (const [time, values] of logs.spool.inTimeOrder()) {
-    const logged = (need: Need) => values[logs.needs.indexOf(need)] || undefined;
+    const logged = (need: Need) => {
+      const column = columns.get(need);
+      return column === undefined ? undefined : values[column] || undefined;
+    };
     now = time;
     status = Number(logged("status")) || undefined;
     const passage = new Passage();

@@ -6,13 +6,14 @@ const PAGE_BYTES = 8 * 1024 * 1024;
  */
 export class Spool {
   readonly #pages: Buffer[] = [];
-  readonly #times: number[] = [];
-  /** Where each record starts, counting through all the pages. */
-  readonly #positions: number[] = [];
   #used = PAGE_BYTES;
+  #times: Float64Array = new Float64Array(1024);
+  /** Where each record starts, counting through all the pages. */
+  #positions: Float64Array = new Float64Array(1024);
+  #size = 0;
 
   get size(): number {
-    return this.#times.length;
+    return this.#size;
   }
 
   add(time: number, values: readonly string[]): void {
@@ -23,17 +24,21 @@ export class Spool {
       this.#pages.push(page);
       this.#used = 0;
     }
-    this.#times.push(time);
-    this.#positions.push((this.#pages.length - 1) * PAGE_BYTES + this.#used);
+    if (this.#size === this.#times.length) {
+      this.#times = doubled(this.#times);
+      this.#positions = doubled(this.#positions);
+    }
+    this.#times[this.#size] = time;
+    this.#positions[this.#size++] = (this.#pages.length - 1) * PAGE_BYTES + this.#used;
     this.#used += page.write(record, this.#used);
   }
 
   /** Records of equal time keep the order in which they were added. */
   *inTimeOrder(): Generator<[time: number, values: string[]]> {
     const timeOf = (index: number) => this.#times[index] ?? 0;
-    const order = Uint32Array.from(this.#times.keys()).sort(
-      (a, b) => timeOf(a) - timeOf(b) || a - b,
-    );
+    const order = new Uint32Array(this.#size)
+      .map((_, index) => index)
+      .sort((a, b) => timeOf(a) - timeOf(b) || a - b);
     for (const index of order) {
       const position = this.#positions[index] ?? 0;
       const page = this.#pages[Math.floor(position / PAGE_BYTES)] as Buffer;
@@ -41,4 +46,10 @@ export class Spool {
       yield [timeOf(index), JSON.parse(page.toString("utf8", start, page.indexOf(10, start)))];
     }
   }
+}
+
+function doubled(numbers: Float64Array): Float64Array {
+  const larger = new Float64Array(2 * numbers.length);
+  larger.set(numbers);
+  return larger;
 }

@@ -2,6 +2,7 @@
 
 import { amountFor } from "../../core/cost.js";
 import { type RateLimit, type RateState, rate } from "../../core/rate.js";
+import { digest } from "../../limiter/key-id.js";
 import type { Observation } from "../../policy/passage.js";
 import type { Rule } from "../../policy/rule.js";
 import { effectOf } from "../../policy/statuses.js";
@@ -14,7 +15,7 @@ interface Probe {
 }
 
 interface KeyTally {
-  readonly label: string;
+  readonly address: string | undefined;
   refused: number;
   probes: readonly Probe[];
 }
@@ -31,6 +32,7 @@ export class RuleTally {
   readonly rule: Rule;
   /** What the rule needs and the logs lack. If there is any, it is not evaluated. */
   readonly lacks: readonly string[];
+  /** By id, which in a replay is not yet hashed. */
   readonly #keys = new Map<string, KeyTally>();
   matched = 0;
   refused = 0;
@@ -52,8 +54,11 @@ export class RuleTally {
     if (!counted) return;
 
     const { id, address } = counted.identity;
-    const key = this.#keys.get(id) ?? { label: address ?? id, refused: 0, probes: [] };
-    this.#keys.set(id, key);
+    let key = this.#keys.get(id);
+    if (!key) {
+      key = { address, refused: 0, probes: [] };
+      this.#keys.set(id, key);
+    }
     if (isRefused && key.refused++ === 0) this.keysRefused++;
 
     const effect = status === undefined ? "charge" : effectOf(status, this.rule);
@@ -68,10 +73,11 @@ export class RuleTally {
   }
 
   mostRefused(): { label: string; refused: number }[] {
-    return [...this.#keys.values()]
-      .filter(({ refused }) => refused > 0)
-      .sort((a, b) => b.refused - a.refused)
-      .slice(0, KEYS_SHOWN);
+    return [...this.#keys]
+      .filter(([, { refused }]) => refused > 0)
+      .sort(([, a], [, b]) => b.refused - a.refused)
+      .slice(0, KEYS_SHOWN)
+      .map(([id, { address, refused }]) => ({ label: address ?? digest(id), refused }));
   }
 
   /** For each rate, the bursts that would have let 99% and 100% of keys through it. */
