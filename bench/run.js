@@ -5,9 +5,9 @@ import { dollarsAMillion } from "../dist/cli/check/prices.js";
 import { startOrigin, stopAll } from "../test/support/runtime.js";
 import { bundles, memory, replay } from "./footprint.js";
 import { percentile, startContender } from "./measure.js";
-import { bareProxy, farFromObject, floor, gateway, MIDDLEWARES } from "./workers.js";
+import { bareProxy, farFromObject, floorWorker, gateway, MIDDLEWARES } from "./workers.js";
 
-const ROUNDS = Number(process.env.ROUNDS ?? 7);
+const ROUNDS = Number(process.env.ROUNDS ?? 9);
 const UNREACHED = 1_000_000;
 
 const format = (value) =>
@@ -52,7 +52,7 @@ async function compare(load, workers) {
     console.log(
       `| ${[name, format(median.perSecond), range, ...figures, dollarsAMillion(median)].join(" | ")} |`,
     );
-    medians[name] = median;
+    medians[name] = { ...median, speeds: valuesOf("perSecond") };
   }
   return medians;
 }
@@ -62,7 +62,12 @@ const middlewares = (load, names = Object.keys(MIDDLEWARES), others = {}) =>
     ...Object.fromEntries(names.map((name) => [name, MIDDLEWARES[name](load.count)])),
     ...others,
   });
-const ratio = (a, b) => a.perSecond / b.perSecond;
+/** Taken round by round, since a machine's speed drifts over minutes. */
+const ratio = (a, b) =>
+  percentile(
+    a.speeds.map((speed, round) => speed / b.speeds[round]),
+    0.5,
+  );
 const hotKey = { count: UNREACHED, keys: 1, connections: 64 };
 
 const PARTS = {
@@ -76,15 +81,19 @@ const PARTS = {
   },
   async single() {
     const load = { ...hotKey, connections: 1, name: "One key, all admitted, 1 connection" };
-    const { ours, peer } = await middlewares(load, undefined, { floor: floor({ refuses: false }) });
+    const { ours, peer, floor } = await middlewares(load, undefined, {
+      floor: floorWorker({ refuses: false }),
+    });
     verdict("times the peer", ratio(ours, peer), { least: 2 });
+    console.log(`the floor, times the peer: ${format(ratio(floor, peer))}`);
   },
   async flood() {
     const load = { ...hotKey, count: 100, isFlood: true, name: "One key flooded, 64 connections" };
-    const { ours, peer, binding } = await middlewares(load, undefined, {
-      floor: floor({ refuses: true }),
+    const { ours, peer, binding, floor } = await middlewares(load, undefined, {
+      floor: floorWorker({ refuses: true }),
     });
     verdict("times the peer", ratio(ours, peer), { least: 6 });
+    console.log(`the floor, times the peer: ${format(ratio(floor, peer))}`);
     verdict("times the binding", ratio(ours, binding), { least: 0.8 });
     verdict("calls a request", ours.calls, { most: 0.01 });
   },

@@ -94,7 +94,7 @@ export const MIDDLEWARES = {
  * The least that any limiter with our responses could do: fixed headers, after one empty call to an
  * object if it admits. It decides nothing, and shows how much of the time is the runtime's own.
  */
-export function floor({ refuses }) {
+export function floorWorker({ refuses }) {
   const headers = {
     "RateLimit-Policy": '"bench.rate-requests-60s";q=100;w=60',
     RateLimit: '"bench.rate-requests-60s";r=0;t=1',
