@@ -12,8 +12,10 @@ const CONNECTIONS = 64;
 const HANG_MS = 20_000;
 const QUOTA = 40_000;
 
-// Neither limit refills during the run, and the third rule's slots must all come back.
+// The first rule makes each request go on from one batch to another. The quota and the rate do not
+// refill during the run, and the slots must all come back.
 const rules = [
+  { name: "site", limits: "10_000_000/min" },
   { name: "quota", match: { path: "/quota" }, limits: { quota: `${QUOTA}/month` } },
   { name: "rate", match: { path: "/rate" }, limits: { rate: "1/day", burst: QUOTA } },
   { name: "slots", match: { path: "/slots" }, limits: { concurrent: 1000, lease: "1h" } },
@@ -28,6 +30,20 @@ const runtime = await startWorkers([gateway(origin.url, rules)]);
 const agent = new Agent({ keepAlive: true });
 const random = seededRandom(1);
 const outcomes = {};
+const places = new Set();
+let placesGivenTwice = 0;
+
+/** Under the last rule that matched. */
+const remainingIn = (rateLimitHeader) => Number(/;r=(\d+);t=\d+$/.exec(rateLimitHeader)[1]);
+
+// A client that leaves may be charged and never reach the origin, so the origin's count could hide
+// an excess. Two admissions that leave the same amount cannot.
+function notePlace(path, { statusCode, headers }) {
+  if (statusCode !== 200 || path === "/slots") return;
+  const place = `${path} ${remainingIn(headers.ratelimit)}`;
+  if (places.has(place)) placesGivenTwice++;
+  places.add(place);
+}
 
 function exchange() {
   const leaves = random.chance(0.3);
@@ -38,6 +54,7 @@ function exchange() {
       .on("timeout", () => resolve("hang"))
       .on("error", () => resolve(leaves ? "left" : "error"));
     outgoing.on("response", (response) => {
+      notePlace(path, response);
       response.on("error", () => {}).resume();
       if (!leaves) response.on("end", () => resolve(response.statusCode));
     });
@@ -68,8 +85,7 @@ await Promise.all(
   }),
 );
 await sleep(2000);
-const slotsHeld =
-  999 - Number((await runtime.fetch("/slots")).headers.get("X-RateLimit-Remaining"));
+const slotsHeld = 999 - remainingIn((await runtime.fetch("/slots")).headers.get("RateLimit"));
 const runtimeErrors = runtime
   .log()
   .split("\n")
@@ -79,12 +95,12 @@ agent.destroy();
 await stopAll();
 
 console.log(
-  { outcomes, reached, slotsHeld, reported, runtimeErrors: runtimeErrors.length },
+  { outcomes, reached, placesGivenTwice, slotsHeld, reported, runtimeErrors: runtimeErrors.length },
   ...new Set(runtimeErrors),
 );
 const isClean =
   Object.keys(outcomes).every((outcome) => ["200", "429", "left"].includes(outcome)) &&
   Math.max(reached["/quota"], reached["/rate"]) <= QUOTA &&
-  slotsHeld + reported + runtimeErrors.length === 0;
+  [placesGivenTwice, slotsHeld, reported, runtimeErrors.length].every((count) => count === 0);
 console.log(isClean ? "The soak passed." : "The soak FAILED.");
 process.exitCode = isClean ? 0 : 1;

@@ -1,8 +1,8 @@
 import { expect, test } from "vitest";
 import { simulate } from "./simulate.js";
 
-// `npm run simulate` sets the mode. SEED=123 runs that seed alone.
-const SEEDS = import.meta.env.MODE === "long" ? 10_000 : 150;
+// SEED=123 runs that seed alone.
+const SEEDS = process.env.npm_lifecycle_event === "simulate" ? 10_000 : 150;
 const seeds = process.env.SEED
   ? [Number(process.env.SEED)]
   : Array.from({ length: SEEDS }, (_, i) => i);
