@@ -3,15 +3,15 @@
 import { History } from "../support/model.js";
 
 /**
- * Counts only what clients were told, since a lost reply gave nobody anything, and credits every
- * refund that reached the object, even one that a crash then lost.
+ * Counts only what clients were told, since a lost reply gave nobody anything. A settlement that a
+ * crash undid before it was durable never happened, so the ticket may still be settled.
  */
 export function excessAdmitted(log, told, fastestCounts) {
   const history = new History();
   const byTicket = new Map();
-  for (const { at, isClockTrue, call, answer } of log) {
+  for (const { at, isClockTrue, isUndone, call, answer } of log) {
     const entry = byTicket.get(call?.ticket);
-    if (call?.op === "settle" && entry)
+    if (call?.op === "settle" && entry && !isUndone)
       history.settle(entry, call.actual, at, { chargesMore: false });
     if (call?.op !== "charge" || !told.has(call.ticket)) continue;
     if (!answer.decision.allowed) return "a client was told yes when the object said no";

@@ -75,12 +75,15 @@ export class SimulatedObject {
   receive(terms, calls, reply, fail) {
     this.#run(fail, (machine) => {
       const answers = machine.keeper.decide(terms, calls);
-      for (const [index, call] of calls.entries()) {
-        const isClockTrue = this.#skewMs === this.#jumpedMs;
-        this.log.push({ at: this.elapsed, isClockTrue, call, answer: answers[index] });
-      }
+      const moment = { at: this.elapsed, isClockTrue: this.#skewMs === this.#jumpedMs };
+      const entries = calls.map((call, index) => ({ ...moment, call, answer: answers[index] }));
+      this.log.push(...entries);
+      const undo = () => {
+        for (const entry of entries) entry.isUndone = true;
+        fail();
+      };
       if (machine.isDirty && !this.faults.repliesBeforeWriting)
-        machine.held.push({ reply: () => reply(answers), fail });
+        machine.held.push({ reply: () => reply(answers), fail: undo });
       else reply(answers);
     });
   }
