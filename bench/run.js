@@ -52,7 +52,7 @@ async function compare(load, workers) {
     console.log(
       `| ${[name, format(median.perSecond), range, ...figures, dollarsAMillion(median)].join(" | ")} |`,
     );
-    medians[name] = { ...median, speeds: valuesOf("perSecond") };
+    medians[name] = { ...median, rounds: results };
   }
   return medians;
 }
@@ -62,12 +62,13 @@ const middlewares = (load, names = Object.keys(MIDDLEWARES), others = {}) =>
     ...Object.fromEntries(names.map((name) => [name, MIDDLEWARES[name](load.count)])),
     ...others,
   });
-/** Taken round by round, since a machine's speed drifts over minutes. */
-const ratio = (a, b) =>
+/** Compared round by round, since a machine's speed drifts over minutes. */
+const medianOfPairs = (a, b, compare) =>
   percentile(
-    a.speeds.map((speed, round) => speed / b.speeds[round]),
+    a.rounds.map((result, round) => compare(result, b.rounds[round])),
     0.5,
   );
+const ratio = (a, b) => medianOfPairs(a, b, (x, y) => x.perSecond / y.perSecond);
 const hotKey = { count: UNREACHED, keys: 1, connections: 64 };
 
 const PARTS = {
@@ -153,10 +154,9 @@ const PARTS = {
         plain: farFromObject(UNREACHED, { batches: false }),
       },
     );
+    const addedMs = medianOfPairs(batching, plain, (x, y) => x.p50Ms - y.p50Ms);
     // The delay is a timer of whole milliseconds, so finer differences mean nothing.
-    verdict("median latency added, whole ms", Math.round(batching.p50Ms - plain.p50Ms) + 0, {
-      most: 0,
-    });
+    verdict("median latency added, whole ms", Math.round(addedMs) + 0, { most: 0 });
   },
   memory: () => memory(verdict),
   bundles,
