@@ -1,7 +1,9 @@
 import { execFile } from "node:child_process";
 import { Agent } from "node:http";
+import { setTimeout } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
+import { MARGIN_LIFE_MS } from "../dist/object/write-ahead.js";
 import { send, startWorkers } from "../test/support/runtime.js";
 
 export const run = promisify(execFile);
@@ -57,6 +59,8 @@ export async function startContender(worker, load, isLimited) {
     load.isNewKeys ? { ...load, keys: 100 } : load,
     load.isNewKeys ? 2 : WARM_UP_SECONDS,
   );
+  // The warm-up's busy keys still owe their exact figures, which are not the new keys' rows.
+  if (load.isNewKeys) await setTimeout(MARGIN_LIFE_MS + 500);
 
   async function round() {
     const before = await counts();
