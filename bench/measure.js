@@ -1,6 +1,6 @@
 import { execFile } from "node:child_process";
 import { Agent } from "node:http";
-import { setTimeout } from "node:timers/promises";
+import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
 import { MARGIN_LIFE_MS } from "../dist/object/write-ahead.js";
@@ -60,7 +60,7 @@ export async function startContender(worker, load, isLimited) {
     load.isNewKeys ? 2 : WARM_UP_SECONDS,
   );
   // The warm-up's busy keys still owe their exact figures, which are not the new keys' rows.
-  if (load.isNewKeys) await setTimeout(MARGIN_LIFE_MS + 500);
+  if (load.isNewKeys) await sleep(MARGIN_LIFE_MS + 500);
 
   async function round() {
     const before = await counts();

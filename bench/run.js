@@ -63,12 +63,14 @@ const middlewares = (load, names = Object.keys(MIDDLEWARES), others = {}) =>
     ...others,
   });
 /** Compared round by round, since a machine's speed drifts over minutes. */
-const medianOfPairs = (a, b, compare) =>
+const medianOfPairs = (a, b, measure) =>
   percentile(
-    a.rounds.map((result, round) => compare(result, b.rounds[round])),
+    a.rounds.map((result, round) => measure(result, b.rounds[round])),
     0.5,
   );
 const ratio = (a, b) => medianOfPairs(a, b, (x, y) => x.perSecond / y.perSecond);
+const printFloor = (floor, peer) =>
+  console.log(`the floor, times the peer: ${format(ratio(floor, peer))}`);
 const hotKey = { count: UNREACHED, keys: 1, connections: 64 };
 
 const PARTS = {
@@ -86,7 +88,7 @@ const PARTS = {
       floor: floorWorker({ refuses: false }),
     });
     verdict("times the peer", ratio(ours, peer), { least: 2 });
-    console.log(`the floor, times the peer: ${format(ratio(floor, peer))}`);
+    printFloor(floor, peer);
   },
   async flood() {
     const load = { ...hotKey, count: 100, isFlood: true, name: "One key flooded, 64 connections" };
@@ -94,7 +96,7 @@ const PARTS = {
       floor: floorWorker({ refuses: true }),
     });
     verdict("times the peer", ratio(ours, peer), { least: 6 });
-    console.log(`the floor, times the peer: ${format(ratio(floor, peer))}`);
+    printFloor(floor, peer);
     verdict("times the binding", ratio(ours, binding), { least: 0.8 });
     verdict("calls a request", ours.calls, { most: 0.01 });
   },

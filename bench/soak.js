@@ -3,6 +3,7 @@
 
 import { Agent, request } from "node:http";
 import { setTimeout as sleep } from "node:timers/promises";
+import { parseList } from "structured-headers";
 import { seededRandom } from "../test/support/random.js";
 import { startOrigin, startWorkers, stopAll } from "../test/support/runtime.js";
 import { gateway } from "./workers.js";
@@ -34,7 +35,10 @@ const places = new Set();
 let placesGivenTwice = 0;
 
 /** Under the last rule that matched. */
-const remainingIn = (rateLimitHeader) => Number(/;r=(\d+);t=\d+$/.exec(rateLimitHeader)[1]);
+function remainingIn(rateLimitHeader) {
+  const [, parameters] = parseList(rateLimitHeader).at(-1);
+  return parameters.get("r");
+}
 
 // A client that leaves may be charged and never reach the origin, so the origin's count could hide
 // an excess. Two admissions that leave the same amount cannot.
